@@ -1,0 +1,35 @@
+"""Limits that turn a runaway script into a quick, clear refusal. docs/files.md lists them."""
+
+from envdiff.errors import EnvdiffError, Span
+
+SCRIPT_CHARACTERS = 5_000_000
+NESTING_DEPTH = 60
+LOOP_TURNS = 100_000  # of all `loop`s nested in one another
+CALL_OPERATIONS = 200_000  # in one call of a user's function, the functions that it calls included
+TAPE_OPERATIONS = 200_000
+EPOCHS = 100_000_000
+TABLE_LINES = 2**31 - 2
+
+_ALWAYS_AFFORDABLE = 1 << 26
+
+
+def require_memory(size: float, what: str, span: Span) -> None:
+    """Refuses to go on if `size` more bytes are not to be had."""
+    if size <= _ALWAYS_AFFORDABLE:
+        return
+    import psutil
+
+    available = psutil.virtual_memory().available
+    if size > available:
+        raise EnvdiffError(
+            f"{what} needs about {size / 1e9:,.1f} GB of memory, and {available / 1e9:,.1f} GB is available.", span
+        )
+
+
+def require_lines(count: float, table: str, span: Span) -> None:
+    """Refuses a table that leaves no room to compute a column or two."""
+    if count > TABLE_LINES:
+        raise EnvdiffError(
+            f"Table `{table}` would have {count:,.0f} lines, too many for memory: the limit is {TABLE_LINES:,}.", span
+        )
+    require_memory(24 * count, f"Table `{table}`, with {count:,.0f} lines,", span)
