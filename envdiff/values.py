@@ -39,6 +39,7 @@ class Type(Enum):
 
 CALENDAR_TYPES = (Type.DATE, Type.WEEK, Type.MONTH)
 NO_WORDS: Array = np.array([], object)
+_CACHE_LINE = 64
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -124,3 +125,11 @@ def concatenated(columns: Sequence[Column]) -> Column:
 def chosen(condition: Array, then: Column, otherwise: Column) -> Column:
     then, otherwise = aligned([then, otherwise])
     return then.holding(np.where(condition, then.values, otherwise.values))
+
+
+def aligned_zeros(count: int, dtype: Any = np.float64) -> Array:
+    """Zeros on cache lines of their own, so that vectors straddle none and threads share none."""
+    size = count * np.dtype(dtype).itemsize
+    raw = np.zeros(size + 2 * _CACHE_LINE, np.uint8)
+    start = -raw.ctypes.data % _CACHE_LINE
+    return raw[start : start + size].view(dtype)

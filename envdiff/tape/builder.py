@@ -64,7 +64,7 @@ class Builder:
         return self.load(data(name, np.array([value], kind.value)), 0)
 
     def apply(self, primitive: Primitive, operands: Sequence[Operand]) -> Node:
-        nodes = self._as_nodes(primitive, operands)
+        nodes = self.as_nodes(primitive, operands)
         kind = primitive.kind or nodes[-1].kind
         if all(node.op is Form.CONSTANT for node in nodes):
             value = primitive.value(*(node.detail for node in nodes))
@@ -149,7 +149,7 @@ class Builder:
             return self._pure(node.op, operands, node.kind, node.detail)
         return self.effect(node.op, operands, node.detail, node.kind)
 
-    def _as_nodes(self, primitive: Primitive, operands: Sequence[Operand]) -> tuple[Node, ...]:
+    def as_nodes(self, primitive: Primitive, operands: Sequence[Operand]) -> tuple[Node, ...]:
         """Plain numbers take the kind of the nodes beside them."""
         peers = operands[1:] if primitive is select else operands
         kind = next((peer.kind for peer in peers if isinstance(peer, Node)), None)

@@ -1,8 +1,7 @@
 """The arithmetic of the tape. One record holds an operation's value, machine code and derivatives.
 
-In a lowering, `{0}` is an operand, `{t}` the last operand's type, `{r}` the result's, `{s}` the suffix of an
-intrinsic, and `{f}` the `f` that LLVM puts before floating-point instructions.
-A derivative that is a boolean stands for 1 or 0.
+In a lowering, `{0}` is an operand, `{t}` the last operand's type, and `{r}` the result's; the other fields pick
+the floating-point or integer form of an instruction. A derivative that is a boolean stands for 1 or 0.
 """
 
 from __future__ import annotations
@@ -24,7 +23,7 @@ def _define(name: str, *fields: Any, **options: Any) -> Primitive:
 
 def _intrinsic(name: str, value: Any, derivative: Callable[..., Operand] | None, cost: int) -> Primitive:
     partials = (lambda y, x: [derivative(y, x)]) if derivative else None
-    return _define(name, value, f"call {{t}} @llvm.{name}.{{s}}({{t}} {{0}})", partials, cost=cost)
+    return _define(name, value, f"call {{t}} @llvm.{name}({{t}} {{0}})", partials, cost=cost)
 
 
 def _identity(element: Any, commutes: bool = True) -> Callable[[Node, Node], Node | None]:
@@ -98,10 +97,6 @@ def _expm1(x: Operand) -> Operand:
     return select(absolute(x) > 0.7, y - 1.0, select(equal(y, 1.0), x, (y - 1.0) * x / log(y)))
 
 
-def _to_index(x: Any) -> Any:
-    return np.int64(x)
-
-
 add = _define("add", operator.add, "{f}add {contract} {t} {0}, {1}", lambda y, a, b: [1.0, 1.0], _identity(0))
 subtract = _define(
     "subtract", operator.sub, "{f}sub {contract} {t} {0}, {1}", lambda y, a, b: [1.0, -1.0], _identity(0, False)
@@ -113,7 +108,7 @@ divide = _define(
 negate = _define("negate", operator.neg, "fneg {t} {0}", lambda y, x: [-1.0])
 square = _define("square", lambda x: x * x, lambda x: x * x, lambda y, x: [2.0 * x])
 power = _define(
-    "power", np.power, "call {t} @llvm.pow.{s}({t} {0}, {t} {1})", _power_partials, _simplify_power, cost=60
+    "power", np.power, "call {t} @llvm.pow({t} {0}, {t} {1})", _power_partials, _simplify_power, cost=60
 )
 # The product of the chain rule, in which a zero wins over an infinite or undefined factor.
 chain = _define("chain", _chain, _chain, lambda y, a, b: [b, a], _simplify_chain, cost=2)
@@ -139,7 +134,7 @@ with_gradient_of = _define("with_gradient_of", lambda a, b: a, lambda a, b: a, l
 
 less = _define("less", operator.lt, "{compare}lt {t} {0}, {1}", kind=Kind.BOOLEAN)
 at_most = _define("at_most", operator.le, "{compare}le {t} {0}, {1}", kind=Kind.BOOLEAN)
-equal = _define("equal", lambda a, b: np.equal(a, b), "{equal} {t} {0}, {1}", kind=Kind.BOOLEAN)
+equal = _define("equal", lambda a, b: np.bool_(a == b), "{equal} {t} {0}, {1}", kind=Kind.BOOLEAN)
 both = _define("both", operator.and_, "and {t} {0}, {1}", simplify=_logical_identity(True))
 either = _define("either", operator.or_, "or {t} {0}, {1}", simplify=_logical_identity(False))
 differ = _define("differ", operator.xor, "xor {t} {0}, {1}")
@@ -156,7 +151,7 @@ pair = _define("pair", lambda row, width, column: row * width + column, lambda r
 
 to_number = _define("to_number", np.float64, "{to_number} {t} {0} to {r}", kind=Kind.NUMBER)
 # Only for whole numbers that fit.
-to_index = _define("to_index", _to_index, "fptosi {t} {0} to {r}", kind=Kind.INDEX)
+to_index = _define("to_index", np.int64, "fptosi {t} {0} to {r}", kind=Kind.INDEX)
 to_bits = _define("to_bits", lambda x: np.float64(x).view(np.int64), "bitcast {t} {0} to {r}", kind=Kind.INDEX)
 from_bits = _define("from_bits", lambda n: np.int64(n).view(np.float64), "bitcast {t} {0} to {r}", kind=Kind.NUMBER)
 

@@ -1,0 +1,1 @@
+"""The engine that turns a tape into machine code for this processor, through LLVM."""

@@ -1,0 +1,74 @@
+"""Compiling a tape for this processor, remembering the result, and calling it."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import threading
+from collections.abc import Callable, Mapping
+
+import llvmlite.binding as llvm
+import numpy as np
+
+from envdiff.engines.native.lanes import expand
+from envdiff.engines.native.lowering import Lowering, passed_buffers
+from envdiff.tape.nodes import Buffer, Tape
+from envdiff.tape.printer import tape_text
+from envdiff.values import Array, aligned_zeros
+
+_REMEMBERED = 128
+_compiled: dict[str, MachineCode] = {}  # the least recently used comes first
+_lock = threading.Lock()
+_NEVER = np.zeros(1, np.uint8)
+
+
+def machine_code(tape: Tape) -> MachineCode:
+    text = tape_text(tape)
+    with _lock:
+        _compiled[text] = code = _compiled.pop(text, None) or MachineCode(tape)
+        if len(_compiled) > _REMEMBERED:
+            del _compiled[next(iter(_compiled))]
+    return code
+
+
+@functools.cache
+def _host() -> tuple[str, str, int]:
+    """The processor's name, its features, and how many numbers fit in its vectors."""
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    features = llvm.get_host_cpu_features()
+    return llvm.get_host_cpu_name(), features.flatten(), 4 if features.get("avx") else 2
+
+
+class MachineCode:
+    def __init__(self, tape: Tape) -> None:
+        processor, features, width = _host()
+        buffers = passed_buffers(tape)
+        lowering = Lowering(*expand(tape, width), buffers)
+        self._scratch_lanes = [lowering.memory.heap_lanes.get(buffer, 0) for buffer in buffers]
+
+        target = llvm.Target.from_triple(llvm.get_process_triple())
+        machine = target.create_target_machine(processor, features, opt=2, jit=True)
+        self.module = llvm.parse_assembly(lowering.text, llvm.create_context())
+        self.module.triple, self.module.data_layout = machine.triple, str(machine.target_data)
+        self.module.verify()
+        tuning = llvm.create_pipeline_tuning_options(speed_level=1)
+        tuning.loop_vectorization = tuning.loop_unrolling = tuning.slp_vectorization = False
+        passes = llvm.create_pass_builder(machine, tuning)
+        passes.getModulePassManager().run(self.module, passes)
+        self.machine = machine
+        self._engine = llvm.create_mcjit_compiler(self.module, machine)  # owns the code's memory
+        self._engine.finalize_object()
+        signature = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_void_p] * 2, *[ctypes.c_int64] * len(tape.inputs))
+        self._function = signature(self._engine.get_function_address("run"))  # releases the GIL when called
+
+    def runner(self, tape: Tape, replaced: Mapping[Buffer, Array], stop: Array | None) -> Callable[..., int]:
+        arrays = [
+            aligned_zeros(buffer.capacity * lanes, buffer.array.dtype) if lanes else replaced.get(buffer, buffer.array)
+            for buffer, lanes in zip(passed_buffers(tape), self._scratch_lanes, strict=True)
+        ]
+        table = np.array([(array.ctypes.data, len(array)) for array in arrays], np.uint64)
+        stop = _NEVER if stop is None else stop
+        call = functools.partial(self._function, table.ctypes.data, stop.ctypes.data)
+        call.__dict__["keeps_alive"] = (self, arrays, table, stop)
+        return call

@@ -1,0 +1,67 @@
+"""Which loops run several turns at once in vector lanes, and the tape in the operations that LLVM has."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from envdiff.engines.native.approximations import IN_LANES
+from envdiff.tape.builder import Builder
+from envdiff.tape.nodes import WRITES, Block, Form, Node, Operand, Primitive, Tape, known
+from envdiff.tape.prune import prune
+
+# Lanes compile a body twice, the second time for the turns left over.
+_LARGEST_BODY = 1500
+# A recurrence waits on its own last result, so it takes several vectors to keep the processor busy.
+_VECTORS_IN_A_RECURRENCE = 2
+
+
+def plan_lanes(block: Block, width: int) -> dict[Node, int]:
+    """The number of lanes for each loop that has some. No such loop is inside another."""
+    plan = {}
+    for loop in (node for node in block.nodes if node.op is Form.LOOP):
+        if vectors := _vectors(loop, width):
+            plan[loop] = vectors * width
+        else:
+            plan |= plan_lanes(loop.detail.body, width)
+    return plan
+
+
+def _vectors(loop: Node, width: int) -> int:
+    body, count = loop.detail.body, known(loop.operands[0])
+    inside = list(body.walk())
+    if loop.detail.ordered or (count is not None and count < width) or len(inside) > _LARGEST_BODY:
+        return 0
+    inner = [node for node in inside if node.op is Form.LOOP]
+    if not inner:
+        return 1
+    # An outer loop takes the lanes when an inner one cannot, provided that all lanes turn together.
+    together = all(node.operands[0].block.depth < body.depth for node in inner)
+    recurs = any(node.detail.ordered and any(each.op in WRITES for each in node.detail.body.nodes) for node in inner)
+    leaves = any(node.op is Form.LEAVE for node in inside)
+    return _VECTORS_IN_A_RECURRENCE if together and recurs and not leaves else 0
+
+
+class _Expander(Builder):
+    in_lanes = False
+
+    def apply(self, primitive: Primitive, operands: Sequence[Operand]) -> Node:
+        expansion = IN_LANES.get(primitive, primitive.lowering) if self.in_lanes else primitive.lowering
+        if callable(expansion):
+            return self.node(expansion(*self.as_nodes(primitive, operands)))
+        return super().apply(primitive, operands)
+
+
+def expand(tape: Tape, width: int) -> tuple[Tape, dict[Node, int]]:
+    """The tape with single instructions only and no library call in a vector, and the plan of its lanes."""
+    plan = plan_lanes(tape.root, width)
+    in_lanes = {node for loop in plan for node in loop.detail.body.walk()}
+    builder = _Expander()
+
+    def note_lanes(node: Node, _: object) -> object:
+        builder.in_lanes = node in in_lanes
+        return NotImplemented
+
+    copies: dict[Node, Node] = {}
+    builder.copy(tape.root.nodes, copies, note_lanes)
+    prune(builder.root)
+    return builder.finish(), {copies[loop]: lanes for loop, lanes in plan.items()}

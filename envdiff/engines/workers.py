@@ -1,0 +1,61 @@
+"""Running machine code on threads, while the calling thread stays free to hear Ctrl-C."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, TypeVar
+
+import numpy as np
+
+if TYPE_CHECKING:
+    from concurrent.futures import ThreadPoolExecutor
+
+Outcome = TypeVar("Outcome")
+
+_SECONDS_WORTH_A_THREAD = 0.0002
+_SECONDS_UNHEARD = 0.1
+
+
+def available_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+class Workers:
+    def __init__(self, engine: str, threads: int | None) -> None:
+        self.is_native = engine == "native"
+        self.count = (threads or available_cores()) if self.is_native else 1
+        self.stop = np.zeros(1, np.uint8)
+        self._pool: ThreadPoolExecutor | None = None
+
+    def __enter__(self) -> Workers:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.stop[0] = 1
+        if self._pool:
+            self._pool.shutdown()
+
+    def run(self, tasks: Sequence[Callable[[], Outcome]], seconds: float) -> list[Outcome]:
+        """The outcomes of independent tasks, which take about `seconds` in all."""
+        count = min(self.count, len(tasks)) if seconds > _SECONDS_WORTH_A_THREAD else 1
+        helpers = count if self.is_native and seconds > _SECONDS_UNHEARD else count - 1
+        if helpers <= 0:
+            return [task() for task in tasks]
+        if self._pool is None:
+            from concurrent.futures import ThreadPoolExecutor
+
+            self._pool = ThreadPoolExecutor(self.count, "envdiff")
+        outcomes: dict[int, Outcome] = {}
+        queue = enumerate(tasks)
+
+        def work() -> None:
+            for number, task in queue:
+                outcomes[number] = task()
+
+        futures = [self._pool.submit(work) for _ in range(helpers)]
+        if helpers < count:
+            work()
+        for future in futures:
+            future.result()
+        return [outcomes[number] for number in range(len(tasks))]
