@@ -1,0 +1,75 @@
+"""A tile's values as people read them: rounded, and cut to a number of lines."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from envdiff.display.printing import counted
+from envdiff.display.styles import Style, style_of
+from envdiff.outputs import Tile
+from envdiff.spelling import spell_all
+from envdiff.values import Column, Type
+
+SIGNIFICANT_DIGITS = 6
+_WIDEST_ALIGNED = 12
+
+
+@dataclass(frozen=True)
+class Cells:
+    """The lines of an item that are shown."""
+
+    label: str
+    type: Type
+    texts: list[str]
+    color: str | None
+
+
+@dataclass(frozen=True)
+class Excerpt:
+    """The first and last lines of a tile."""
+
+    columns: list[Cells]
+    lines: int
+    gap: int | None  # the position before which lines are left out
+
+    @property
+    def note(self) -> str:
+        shown = len(self.columns[0].texts)
+        return counted(self.lines, "line") + (f", {self.lines - shown:,} not shown" if self.gap else "")
+
+
+def excerpt(tile: Tile, most: int = 1) -> Excerpt:
+    lines = len(tile.items[0].column)
+    last = most // 4
+    shown = np.arange(lines) if lines <= most else np.r_[: most - last, lines - last : lines]
+    columns = []
+    for item in tile.items:
+        style = style_of(tile, item)
+        columns.append(Cells(item.label, item.column.type, texts(item.column.take(shown), style), style.color))
+    return Excerpt(columns, lines, None if lines <= most else most - last)
+
+
+def texts(column: Column, style: Style) -> list[str]:
+    if column.type is not Type.NUMBER:
+        return spell_all(column)
+    values = column.widened().tolist()
+    numbers = _aligned(values) if style.precision is None else [f"{value:z.{style.precision}f}" for value in values]
+    return [f"{text} {style.unit}" for text in numbers] if style.unit else numbers
+
+
+def number(value: float) -> str:
+    """Six significant digits, or more: a large number keeps its whole part and two decimals."""
+    if math.isfinite(value) and 1e4 <= abs(value) < 1e16:
+        return f"{value:.2f}".rstrip("0").removesuffix(".")
+    return f"{value:z.{SIGNIFICANT_DIGITS}g}"
+
+
+def _aligned(values: list[float]) -> list[str]:
+    """Gives all the same number of decimals, so that their points line up, unless their sizes differ too much."""
+    alone = [number(value) for value in values]
+    decimals = max((len(text.partition(".")[2]) for text in alone), default=0)
+    together = [f"{value:z.{decimals}f}" for value in values]
+    return alone if any("e" in text for text in alone) or any(len(t) > _WIDEST_ALIGNED for t in together) else together

@@ -1,0 +1,71 @@
+"""Tiles and fit summaries in the terminal. Whatever is slow to import waits for its first use."""
+
+from __future__ import annotations
+
+from rich.console import Console
+from rich.text import Text
+
+from envdiff.display import fits
+from envdiff.display.cells import excerpt
+from envdiff.display.printing import literal, put, put_line
+from envdiff.display.styles import style_of
+from envdiff.display.tables import draw_table
+from envdiff.outputs import Fit, Tile
+
+
+def draw(output: Tile | Fit, console: Console) -> None:
+    """Draws one output. A blank line follows all but bare values, which have no title."""
+    if isinstance(output, Fit):
+        _draw_fit(output, console)
+    else:
+        _draw_tile(output, console)
+    if isinstance(output, Fit) or output.title:
+        console.line()
+
+
+def _draw_tile(tile: Tile, console: Console) -> None:
+    title = literal(tile.title, console, f"bold {style_of(tile).color or ''}")
+    if tile.title and tile.kind not in ("scalar", "assert"):
+        put(console, title)
+    match tile.kind:
+        case "label":
+            pass
+        case "assert":
+            put_line(console, Text.assemble(("passed", "green"), ": " if tile.title else "", title))
+        case "scalar":
+            (cells,) = excerpt(tile).columns
+            value = literal("".join(cells.texts), console, cells.color or "")
+            put_line(console, Text.assemble(title, ": " if tile.title else "", value))
+        case "summary":
+            columns = excerpt(tile).columns
+            values = [literal("".join(cells.texts), console, cells.color or "") for cells in columns]
+            _draw_pairs([cells.label for cells in columns], values, console)
+        case "table":
+            draw_table(tile, console)
+        case "markdown":
+            from envdiff.display.markdown import terminal_markdown
+
+            put(console, terminal_markdown(tile))
+        case _:
+            from envdiff.display.terminal_charts import draw_chart
+
+            draw_chart(tile, console)
+
+
+def _draw_fit(fit: Fit, console: Console) -> None:
+    put_line(console, Text.assemble(literal(fits.heading(fit), console, "bold"), ": ", fits.description(fit)))
+    curves = fits.loss_curves(fit) + fits.metric_curves(fit)
+    values = [
+        Text.assemble((f"{curve.sparkline}  " if len(curve.values) > 1 else "", "cyan"), curve.change)
+        for curve in curves
+    ]
+    _draw_pairs([curve.name for curve in curves], values, console)
+    for message in fit.warnings:
+        put_line(console, Text.assemble("  ", ("warning", "bold yellow"), ": ", literal(message, console)))
+
+
+def _draw_pairs(names: list[str], values: list[Text], console: Console) -> None:
+    labels = [literal(name, console) for name in names]
+    width = max((label.cell_len for label in labels), default=0)
+    for label, value in zip(labels, values, strict=True):
+        put_line(console, Text.assemble("  ", label, " " * (width - label.cell_len + 2), value))

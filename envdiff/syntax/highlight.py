@@ -1,0 +1,54 @@
+"""The Pygments lexer for Envision. It colours any text, also a script that is wrong or half typed."""
+
+from __future__ import annotations
+
+from pygments.lexer import RegexLexer, bygroups, words
+from pygments.token import Comment, Keyword, Name, Number, Operator, Punctuation, String, Text, Whitespace
+
+from envdiff.values import Type
+
+_STATEMENTS = "autodiff const def each expect for keep loop match params read return show span table where with write"
+_CLAUSES = "abstract as at auto by default desc else enum fail group if in into limit max order pure scan small sort"
+_OPERATORS = ("and", "or", "not", "mod")
+_CONSTANTS = ("true", "false")
+KEYWORDS: tuple[str, ...] = tuple(sorted([*f"{_STATEMENTS} {_CLAUSES} then when".split(), *_OPERATORS, *_CONSTANTS]))
+
+_NAME = r"[^\W\d][\w\u0300-\u036f]*"
+_END = r"(?![\w\u0300-\u036f])"
+
+
+class EnvisionLexer(RegexLexer):  # type: ignore[misc]
+    name = "Envision"
+    aliases = ["envision"]
+    filenames = ["*.nvn"]
+
+    tokens = {
+        "root": [
+            (r"\s+", Whitespace),
+            (r"///.*", Comment.Special),
+            (r"//.*", Comment.Single),
+            (r"/\*[\s\S]*?(\*/|\Z)", Comment.Multiline),
+            (r'"""[\s\S]*?("""|\Z)', String),
+            (r'"', String, "text"),
+            (rf"[0-9]+(\.[0-9]+)?([eE][+-]?[0-9]+)?([kmb]{_END})?", Number),
+            (r"(show)([ \t]+)([a-zA-Z]+)", bygroups(Keyword, Whitespace, Name.Builtin)),
+            (rf"(:)([ \t]*)({'|'.join(map(str, Type))}){_END}(?!\()", bygroups(Punctuation, Whitespace, Keyword.Type)),
+            (rf"{_NAME}(?=:)", Name.Attribute),
+            (r"max(?=\()", Name.Function),  # the one keyword that is also a function
+            (words(_OPERATORS, suffix=_END), Operator.Word),
+            (words(_CONSTANTS, suffix=_END), Keyword.Constant),
+            (words(KEYWORDS, suffix=_END), Keyword),
+            (rf"{_NAME}(\.{_NAME})?(?=\()", Name.Function),
+            (rf"({_NAME})(\.)({_NAME}|\*)", bygroups(Name.Class, Punctuation, Name)),
+            (_NAME, Name),
+            (r"\.\.|->|[=!<>]=|/\.|[-+*/^<>=?]", Operator),
+            (r"[()\[\]{}|,;:.]", Punctuation),
+            (r".", Text),
+        ],
+        "text": [
+            (r'\\\{("(\\.|[^"\\\n])*"|[^}"\n])*\}', String.Interpol),
+            (r"\\.?", String.Escape),
+            (r'[^"\\\n]+', String),
+            (r'"|\n', String, "#pop"),
+        ],
+    }
