@@ -37,12 +37,14 @@ class Excerpt:
 
     @property
     def note(self) -> str:
+        if not self.columns:
+            return "no columns"
         shown = len(self.columns[0].texts)
         return counted(self.lines, "line") + (f", {self.lines - shown:,} not shown" if self.gap else "")
 
 
 def excerpt(tile: Tile, most: int = 1) -> Excerpt:
-    lines = len(tile.items[0].column)
+    lines = len(tile.items[0].column) if tile.items else 0
     last = most // 4
     shown = np.arange(lines) if lines <= most else np.r_[: most - last, lines - last : lines]
     columns = []

@@ -25,7 +25,9 @@ def literal(text: str, console: Console, style: str = "") -> Text:
 
 
 def shortened(text: str, length: int) -> str:
-    return text if len(text) <= length else text[: length - 3] + "..."
+    """The text, or its two ends: labels and expressions often differ only in their last characters."""
+    end = (length - 3) // 3
+    return text if len(text) <= length else f"{text[: length - 3 - end]}...{text[len(text) - end :]}"
 
 
 def counted(count: int, noun: str) -> str:
@@ -35,15 +37,11 @@ def counted(count: int, noun: str) -> str:
 def put(console: Console, renderable: RenderableType, width: int | None = None) -> None:
     """Prints, on a width that may exceed the console's, and draws in ASCII where the encoding calls for it."""
     segments = console.render(renderable, console.options.update(width=width or console.width))
-    if console.options.ascii_only:
-        segments = (Segment(_in_ascii(segment.text, console.encoding), segment.style) for segment in segments)
-    console.print(Segments(segments), crop=False)
+    drawing = _ASCII_DRAWING if console.options.ascii_only else {}
+    safe = (Segment(printable(text.translate(drawing), console.encoding, "\n"), style) for text, style, _ in segments)
+    console.print(Segments(safe), crop=False)
 
 
 def put_line(console: Console, line: Text) -> None:
     """Prints without wrapping, so that a number or a path can be searched for and copied."""
     put(console, line, width=max(line.cell_len, 1))
-
-
-def _in_ascii(text: str, encoding: str) -> str:
-    return printable(text.translate(_ASCII_DRAWING), encoding, keep="\n")

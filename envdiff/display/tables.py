@@ -36,7 +36,7 @@ class _Column:
 def draw_table(tile: Tile, console: Console) -> None:
     shown = excerpt(tile, MOST_LINES)
     columns = [_column(cells, shown.gap, console) for cells in shown.columns]
-    for block in _blocks(columns, console.width):
+    for block in _blocks(columns, console.width) if columns else ():
         table = Table(box=box.ROUNDED, border_style="dim")
         for column, width in block:
             justify = "right" if column.type is Type.NUMBER else "left"

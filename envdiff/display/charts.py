@@ -1,0 +1,100 @@
+"""What a chart shows, whoever draws it: series that are sorted, binned or thinned."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field, replace
+from itertools import pairwise
+
+import numpy as np
+
+from envdiff.display import fits, scales
+from envdiff.display.printing import counted
+from envdiff.display.styles import Style, series_color, style_of
+from envdiff.outputs import Fit, Tile
+from envdiff.spelling import spell, spell_all
+from envdiff.values import Array, Type
+
+_MOST_BINS = 30
+
+
+@dataclass(frozen=True, eq=False)
+class Series:
+    label: str
+    x: Array
+    y: Array
+    color: str
+    style: Style = Style()
+
+
+@dataclass(frozen=True)
+class Chart:
+    kind: str  # a tile's
+    x_label: str
+    series: list[Series]
+    x_type: Type = Type.NUMBER
+    bars: list[str] = field(default_factory=list)  # the name of each, in a bar chart or a histogram
+    note: str = ""  # what is left out
+    log_scale: bool = False
+
+
+def chart_of(tile: Tile, most_points: int, most_bars: int) -> Chart:
+    """The chart of a tile that has at least one line."""
+    if tile.kind == "histogram":
+        return _histogram(tile)
+    first, *others = tile.items
+    x = first.column.widened() if tile.kind != "barchart" else np.arange(min(len(first.column), most_bars))
+    series = []
+    for position, item in enumerate(others):
+        style = style_of(tile, item)
+        y = item.column.take(slice(len(x))).widened()
+        series.append(Series(item.label, x, y, style.color or series_color(position), style))
+    if tile.kind == "barchart":
+        left_out = len(first.column) - len(x)
+        note = f"{counted(len(first.column), 'line')}, {left_out:,} not shown" if left_out else ""
+        return Chart(tile.kind, first.label, series, bars=spell_all(first.column.take(x)), note=note)
+    if tile.kind != "scatter" and np.any(x[1:] < x[:-1]):
+        order = np.argsort(x, kind="stable")
+        series = [replace(one, x=x[order], y=one.y[order]) for one in series]
+    return _thinned(Chart(tile.kind, first.label, series, first.column.type), most_points)
+
+
+def fit_charts(fit: Fit, most_points: int) -> list[Chart]:
+    """The losses together, then each metric on a scale of its own."""
+    charts = []
+    for curves in filter(None, [fits.loss_curves(fit), *([curve] for curve in fits.metric_curves(fit))]):
+        series = [
+            Series(curve.name, np.arange(1.0, len(curve.values) + 1), curve.values, series_color(position))
+            for position, curve in enumerate(curves)
+        ]
+        log_scale = fits.needs_log_scale(np.concatenate([curve.values for curve in curves]))
+        charts.append(_thinned(Chart("plot", fits.step_name(fit), series, log_scale=log_scale), most_points))
+    return charts
+
+
+def _thinned(chart: Chart, most: int) -> Chart:
+    choose = scales.cloud if chart.kind == "scatter" else scales.outline
+    kept = [choose(one.x, one.y, most) for one in chart.series]
+    series = [replace(one, x=one.x[lines], y=one.y[lines]) for one, lines in zip(chart.series, kept, strict=True)]
+    points = max((len(one.x) for one in chart.series), default=0)
+    return replace(chart, series=series, note=f"{points:,} points, thinned for drawing" if points > most else "")
+
+
+def _histogram(tile: Tile) -> Chart:
+    item = tile.items[0]
+    values = item.column.widened()
+    whole = bool(np.all(values == np.floor(values)))
+    most = min(max(math.ceil(3 * len(values) ** (1 / 3)), 10), _MOST_BINS)
+    edges = np.array(scales.round_steps(values.min(), values.max(), most, whole))
+    if values.min() == values.max() or len(edges) < 2:
+        edges = np.array([values.min(), values.max()])
+    bins = [
+        spell(Type.NUMBER, low)
+        if low == high or (whole and high - low == 1)
+        else f"[{spell(Type.NUMBER, low)}, {spell(Type.NUMBER, high)})"
+        for low, high in pairwise(edges)
+    ]
+    middles = edges[:-1] if whole and edges[1] - edges[0] == 1 else edges[:-1] / 2 + edges[1:] / 2
+    counts = np.histogram(values, edges)[0].astype(float)
+    color = style_of(tile, item).color or series_color(0)
+    return Chart(tile.kind, item.label, [Series("count", middles, counts, color)], bars=bins)

@@ -1,0 +1,126 @@
+"""Outputs for other programs: every line, and every digit."""
+
+from __future__ import annotations
+
+import csv
+import json
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
+from typing import Any, TextIO
+
+import numpy as np
+
+from envdiff.display import fits
+from envdiff.display.printing import printable
+from envdiff.outputs import Fit, Tile
+from envdiff.spelling import spell_all
+from envdiff.values import Array, Column, Type
+
+_CHUNK = 1 << 16  # lines spelled at a time, so that memory does not grow with the tile
+_WITHOUT_DATA = ("label", "markdown", "assert")
+
+
+def write_json(outputs: Sequence[Tile | Fit], stream: TextIO) -> None:
+    document = {
+        "tiles": [_tile(output) for output in outputs if isinstance(output, Tile)],
+        "fits": [_fit(output) for output in outputs if isinstance(output, Fit)],
+    }
+    stream.writelines(_json_pieces(document))
+    stream.write("\n")
+
+
+def write_csv(outputs: Sequence[Tile | Fit], stream: TextIO) -> None:
+    """Each tile that holds data, with an empty line between two. Without any, each fit's curves."""
+    tiles = [output for output in outputs if isinstance(output, Tile) and output.kind not in _WITHOUT_DATA]
+    tables = [[(item.label, item.column) for item in tile.items] for tile in tiles]
+    tables = tables or [_curves(output) for output in outputs if isinstance(output, Fit)]
+    writer = csv.writer(_Lines(stream))
+    for position, table in enumerate(tables):
+        if position:
+            writer.writerow([])
+        writer.writerow(inert(label) for label, _ in table)
+        for chunks in zip(*(_chunks(column) for _, column in table), strict=True):
+            writer.writerows(zip(*map(_cells, chunks), strict=True))
+
+
+class _Lines:
+    """Ends rows with the stream's own newline. `csv` keeps its CRLF, since it only quotes what would end a row."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self._stream, self._is_terminal = stream, stream.isatty()
+
+    def write(self, row: str) -> None:
+        self._stream.write((printable(row[:-2], keep="\n") if self._is_terminal else row[:-2]) + "\n")
+
+
+def _tile(tile: Tile) -> dict[str, Any]:
+    columns = [
+        {"label": item.label, "type": str(item.column.type), "style": dict(item.style), "values": item.column}
+        for item in tile.items
+    ]
+    area = asdict(tile.area) if tile.area else None
+    return {"kind": tile.kind, "title": tile.title, "area": area, "style": dict(tile.style), "columns": columns}
+
+
+def _fit(fit: Fit) -> dict[str, Any]:
+    facts = ("table", "line", "method", "epochs", "training_lines", "validation_lines", "converged")
+    return {name: getattr(fit, name) for name in facts} | {
+        "loss": _numbers(fit.loss),
+        "validation_loss": _numbers(fit.validation_loss),
+        "metrics": {name: _numbers(values) for name, values in fit.metrics.items()},
+        "on_bound": dict(fit.on_bound),
+        "untouched": dict(fit.untouched),
+        "findings": [asdict(finding) for finding in fit.findings],
+    }
+
+
+def _json_pieces(value: Any) -> Iterator[str]:
+    """JSON in pieces, since `json.dump` would need each column whole, as a list, and is slow on it."""
+    if isinstance(value, Column):
+        yield "["
+        for position, chunk in enumerate(_chunks(value)):
+            yield ", " * bool(position) + json.dumps(_json_values(chunk))[1:-1]
+        yield "]"
+    elif isinstance(value, dict | list):
+        named = isinstance(value, dict)
+        yield "{" if named else "["
+        for position, entry in enumerate(value):
+            yield ", " * bool(position) + (f"{json.dumps(entry)}: " if named else "")
+            yield from _json_pieces(value[entry] if named else entry)
+        yield "}" if named else "]"
+    else:
+        yield json.dumps(value, default=np.generic.item)
+
+
+def _json_values(column: Column) -> list[Any]:
+    if column.type is Type.NUMBER:
+        return [value if math.isfinite(value) else None for value in column.widened().tolist()]
+    return column.values.tolist() if column.type is Type.BOOLEAN else _spelled(column)
+
+
+def _curves(fit: Fit) -> list[tuple[str, Column]]:
+    curves = [(curve.name, curve.values) for curve in fits.loss_curves(fit) + fits.metric_curves(fit)]
+    return [(name, _numbers(values)) for name, values in [(fits.step_name(fit), np.arange(fit.epochs) + 1), *curves]]
+
+
+def _cells(column: Column) -> list[str]:
+    return list(map(inert, _spelled(column))) if column.type is Type.TEXT else _spelled(column)
+
+
+def _spelled(column: Column) -> list[str]:
+    """Spells each distinct value once: dates, counts and names repeat."""
+    distinct, positions = np.unique(column.values, return_inverse=True)
+    return np.array(spell_all(column.holding(distinct)), object)[positions].tolist()
+
+
+def _chunks(column: Column) -> Iterator[Column]:
+    return (column.take(slice(start, start + _CHUNK)) for start in range(0, len(column), _CHUNK))
+
+
+def _numbers(values: Array) -> Column:
+    return Column(Type.NUMBER, values)
+
+
+def inert(text: str) -> str:
+    return f"'{text}" if text.startswith(("=", "+", "-", "@", "\t", "\r")) else text

@@ -1,0 +1,104 @@
+"""Outputs as one HTML page that needs no network, or as a light fragment for a notebook."""
+
+from __future__ import annotations
+
+import base64
+import hashlib
+import io
+import json
+from collections.abc import Sequence
+
+from rich.console import Console
+
+from envdiff.display import figures, stylesheets
+from envdiff.display.cards import escaped, fit_card, note, tile_card
+from envdiff.display.charts import Chart, chart_of, fit_charts
+from envdiff.outputs import Area, Fit, Tile
+
+_PAGE_LINES, _FRAGMENT_LINES = 2000, 20
+_MOST_POINTS, _MOST_BARS = 10_000, 1000
+_LAST_COLUMN, _LAST_ROW = 52, 1000
+
+_DRAW_CHARTS = """
+for (const chart of document.querySelectorAll(".chart")) {
+  const figure = JSON.parse(chart.querySelector("script").textContent);
+  Plotly.newPlot(chart.querySelector("div"), figure);
+}
+"""
+
+
+def page(outputs: Sequence[Tile | Fit], title: str) -> str:
+    """Tiles at their areas, then the other tiles in script order, then the fits."""
+    placed, flowing = [], []
+    taken: set[tuple[int, int]] = set()
+    for tile in (output for output in outputs if isinstance(output, Tile)):
+        card = tile_card(tile, _PAGE_LINES, lambda tile: _chart(chart_of(tile, _MOST_POINTS, _MOST_BARS)))
+        if tile.area and (place := _claim(tile.area, taken)):
+            placed.append(f'<section class="{tile.kind}" style="{place}">{card}</section>')
+        else:
+            flowing.append(f'<section class="{tile.kind}">{card}</section>')
+    for fit in (output for output in outputs if isinstance(output, Fit)):
+        curves = "".join(f"<div>{_chart(chart)}</div>" for chart in fit_charts(fit, _MOST_POINTS))
+        flowing.append(f'<section class="fit">{fit_card(fit)}<div class="curves">{curves}</div></section>')
+    body = "\n".join(['<div class="placed">', *placed, '</div>\n<div class="flow">', *flowing, "</div>"])
+    scripts = [figures.library(), _DRAW_CHARTS] if '<div class="chart">' in body else []
+    return f"""<!doctype html>
+<html lang="en">
+<head>
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta http-equiv="Content-Security-Policy" content="{_policy(scripts)}">
+<title>{escaped(title)}</title>
+<style>{stylesheets.CARDS}{stylesheets.PAGE}</style>
+</head>
+<body class="envdiff">
+<h1>{escaped(title)}</h1>
+{body}
+{"".join(f"<script>{script}</script>" for script in scripts)}
+</body>
+</html>
+"""
+
+
+def fragment(outputs: Sequence[Tile | Fit]) -> str:
+    """Outputs in script order, with no script: charts are those of the terminal."""
+    cards = [
+        fit_card(output) if isinstance(output, Fit) else tile_card(output, _FRAGMENT_LINES, _text_chart)
+        for output in outputs
+    ]
+    sections = "".join(f"<section>{card}</section>" for card in cards)
+    # The two other classes keep a notebook from reading `$` as the start of a formula.
+    return f'<div class="envdiff tex2jax_ignore mathjax_ignore"><style>{stylesheets.CARDS}</style>{sections}</div>'
+
+
+def _claim(area: Area, taken: set[tuple[int, int]]) -> str | None:
+    """The style that puts a tile at its area, unless it would cover another tile or lie off the grid."""
+    left, right = sorted((area.first_column, area.last_column))
+    top, bottom = sorted((area.first_row, area.last_row))
+    if min(left, top) < 1 or right > _LAST_COLUMN or bottom > _LAST_ROW:
+        return None
+    cells = {(column, row) for column in range(left, right + 1) for row in range(top, bottom + 1)}
+    if cells & taken:
+        return None
+    taken |= cells
+    return f"grid-area: {top} / {left} / {bottom + 1} / {right + 1}; --rows: {bottom - top + 1}"
+
+
+def _chart(chart: Chart) -> str:
+    figure = json.dumps(figures.figure(chart), separators=(",", ":")).replace("<", "\\u003c")
+    return f'<div class="chart"><div></div><script type="application/json">{figure}</script></div>{note(chart.note)}'
+
+
+def _text_chart(tile: Tile) -> str:
+    from envdiff.display.terminal_charts import draw_chart
+
+    console = Console(file=io.StringIO(), width=90, record=True, color_system="truecolor", force_jupyter=False)
+    draw_chart(tile, console, dot="•")  # browsers take braille from a font of another width
+    return console.export_html(code_format="<pre>{code}</pre>", inline_styles=True)
+
+
+def _policy(scripts: list[str]) -> str:
+    """Tells the browser to fetch nothing, and to run these scripts alone."""
+    digests = (base64.b64encode(hashlib.sha256(script.encode()).digest()).decode() for script in scripts)
+    allowed = " ".join(f"'sha256-{digest}'" for digest in digests) or "'none'"
+    return f"default-src 'none'; style-src 'unsafe-inline'; img-src data: blob:; script-src {allowed}"

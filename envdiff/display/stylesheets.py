@@ -1,0 +1,61 @@
+"""The look of the page, and the part of it that a notebook shares."""
+
+# Scoped, and in the host's own text colour, so that it suits any notebook's theme.
+CARDS = """
+.envdiff { --rule: rgba(128, 136, 150, .22); --muted: #737c8c; font-variant-numeric: tabular-nums }
+.envdiff section { margin: 0 0 16px }
+.envdiff h2 { margin: 0 0 8px; font-size: 15px; font-weight: 600; overflow-wrap: anywhere }
+.envdiff p { margin: 4px 0 }
+.envdiff .note, .envdiff dt { color: var(--muted); font-size: 12.5px; font-weight: 400; float: none; width: auto }
+.envdiff .passed { color: #1f9d63; font-weight: 600 }
+.envdiff .warning { padding: 8px 12px; border-left: 3px solid #e8801a; background: rgba(232, 128, 26, .1) }
+.envdiff .spark { color: #2f6fde; font: 11px monospace }
+.envdiff .figure { white-space: pre-wrap }
+.envdiff dl { display: flex; flex-wrap: wrap; gap: 10px 32px; margin: 6px 0 10px }
+.envdiff dd { margin: 0; float: none; width: auto }
+.envdiff pre { line-height: 1.15; overflow-x: auto }
+.envdiff .lines { overflow: auto }
+.envdiff table { border-collapse: collapse; margin: 0 }
+.envdiff th, .envdiff td { padding: 5px 10px; border-bottom: 1px solid var(--rule); text-align: left }
+.envdiff th { color: var(--muted); font-size: 12.5px; font-weight: 600 }
+.envdiff td { white-space: pre-wrap }
+.envdiff .number { text-align: right }
+.envdiff td.number { white-space: nowrap }
+.envdiff td.gap { text-align: center; color: var(--muted) }
+"""
+
+PAGE = """
+:root { color-scheme: light dark; --page: #f3f5f8; --card: #fff; --ink: #1c2330 }
+@media (prefers-color-scheme: dark) { :root { --page: #12151b; --card: #1b2029; --ink: #e3e7ee } }
+* { box-sizing: border-box }
+body { max-width: 1400px; margin: auto; padding: 28px 20px; background: var(--page); color: var(--ink);
+       font: 14px/1.5 system-ui, sans-serif }
+h1 { margin: 0 8px 14px; font-size: 24px; letter-spacing: -.02em; overflow-wrap: anywhere }
+a { color: #2f6fde }
+.placed { display: grid; grid-auto-columns: minmax(48px, 1fr); overflow-x: auto }
+.flow { display: flex; flex-wrap: wrap }
+.envdiff section { display: flex; flex-direction: column; flex: 1 1 440px; min-width: 0; margin: 8px; overflow: auto;
+                   min-height: calc(var(--rows, 0) * 88px - 16px); padding: 16px 20px; background: var(--card);
+                   border: 1px solid var(--rule); border-radius: 10px; box-shadow: 0 1px 2px rgba(16, 24, 40, .05) }
+.envdiff .scalar, .envdiff .assert { flex-basis: 200px }
+.envdiff .fit, .envdiff .label, .envdiff .markdown { flex-basis: 100% }
+.envdiff .label { justify-content: flex-end; padding: 12px 0 0; background: none; border: 0; box-shadow: none }
+.envdiff .label h2 { margin: 0; font-size: 19px }
+.envdiff .scalar h2, .envdiff .assert h2 { margin: 0; color: var(--muted); font-size: 13px; font-weight: 500 }
+.envdiff .figure { margin: 0; font-size: 20px; font-weight: 600; letter-spacing: -.01em }
+.envdiff p.figure { font-size: 28px }
+.envdiff .spark { display: none }
+.envdiff .lines { flex: 1 1 auto; max-height: max(360px, var(--rows, 0) * 88px - 110px) }
+.envdiff .lines table { width: 100% }
+.envdiff .lines th { position: sticky; top: 0; background: var(--card) }
+.envdiff tbody tr:hover { background: rgba(128, 136, 150, .08) }
+.prose { max-width: 90ch }
+.prose h1 { margin: 8px 0; font-size: 19px }
+code { padding: 1px 4px; border-radius: 4px; background: rgba(128, 136, 150, .14) }
+.curves { display: grid; grid-template-columns: repeat(auto-fit, minmax(min(320px, 100%), 1fr)); gap: 0 24px }
+.chart { position: relative; flex: 1; min-height: 280px }
+.placed .chart { min-height: 190px }
+.chart > div { position: absolute; inset: 0 }
+@media (max-width: 720px) { .placed { display: block } .placed .chart { min-height: 280px } }
+@media print { section { break-inside: avoid } .envdiff .lines { max-height: none } }
+"""

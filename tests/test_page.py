@@ -1,0 +1,83 @@
+"""The HTML page and the notebook fragment."""
+
+import html
+import os
+import re
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from test_display import every_kind
+from test_display_data import fit, numbers, tile, words
+
+from envdiff.display.page import fragment, page
+from envdiff.errors import EnvdiffError
+from envdiff.outputs import Area
+from envdiff.values import Type
+
+MARKUP = "</script><i>&lt;"
+CHART = tile("plot", numbers("x", [1, 2]), numbers("y", [3, 4]))
+
+
+def test_text_stays_text():
+    outputs = every_kind(MARKUP)
+    for document in (page(outputs, MARKUP).partition("<script>")[0], fragment(outputs)):
+        assert "<i>" not in document
+        assert html.escape(MARKUP) in document
+
+
+def test_markdown_has_no_raw_html_image_or_script_link():
+    source = "**bold** <u>raw</u> ![a](a.png) [b](javascript:f()) [c](data:image/png;base64,AA) [d](#top) &#x202e;"
+    document = fragment([tile("markdown", words("text", [source]))])
+    assert "<strong>bold</strong> &lt;u&gt;raw&lt;/u&gt;" in document
+    assert re.findall('(?:href|src)="(.*?)"', document) == ["#top"]
+    assert "\u202e" not in document
+
+
+def test_a_tile_that_would_cover_another_flows_below():
+    areas = {"first": Area(1, 1, 4, 3), "overlap": Area(4, 3, 5, 5), "reversed": Area(6, 2, 5, 1)}
+    areas["far"] = Area(1, 9, 1, 10**9)
+    placed, flow = page([tile("label", title=name, area=area) for name, area in areas.items()], "").split('"flow"')
+    places = re.findall("grid-area: (.*?);.*<h2>(.*)</h2>", placed)
+    assert places == [("1 / 1 / 4 / 5", "first"), ("1 / 5 / 3 / 7", "reversed")]
+    assert re.findall("<h2>(.*?)</h2>", flow) == ["overlap", "far"]
+
+
+def test_a_million_lines_make_a_small_page():
+    x = numbers("x", np.random.default_rng(0).normal(size=1_000_000))
+    document = page([tile(kind, x, x) for kind in ("table", "scatter", "barchart", "histogram")], "")
+    assert len(document) - len(page([CHART], "")) < 1_000_000
+    assert "1,000,000 lines, 998,000 not shown" in document
+
+
+def test_only_charts_on_a_page_need_plotly(monkeypatch):
+    monkeypatch.setitem(sys.modules, "plotly.offline", None)
+    with pytest.raises(EnvdiffError, match=re.escape('pip install ".[html]"')):
+        page([CHART], "")
+    assert "<td>a</td>" in page([tile("table", words("t", ["a"]))], "")
+    light = fragment([CHART, fit()])
+    assert "8 → 1" in light
+    assert "<script" not in light
+
+
+@pytest.mark.skipif(not shutil.which("chromium"), reason="no chromium on PATH")
+def test_a_browser_draws_every_chart(tmp_path):
+    outputs = [
+        tile("linechart", numbers("day", [1, 0], Type.DATE), numbers(MARKUP, [1, 2]), numbers("b", [2, 1])),
+        tile("barchart", words("store", ["same", "same", MARKUP]), numbers("y", [1, 2, 3])),
+        tile("scatter", numbers("x", []), numbers("y", [])),
+        fit(metrics={"mae": np.ones(3)}),
+    ]
+    path = tmp_path / "page.html"
+    path.write_text(page(outputs, "Report"), encoding="utf-8")
+    flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking"
+    flags += " --disable-component-update --disable-sync --dump-dom"
+    flags += " --no-sandbox" if hasattr(os, "geteuid") and os.geteuid() == 0 else ""
+    command = ["chromium", *flags.split(), f"--user-data-dir={tmp_path / 'profile'}", path.as_uri()]
+    dom = subprocess.run(command, capture_output=True, encoding="utf-8", timeout=120, check=True).stdout
+    body = dom.partition("<script>")[0]
+    labels = [html.unescape(label) for label in re.findall(">([^<>]+)</text>", body)]
+    assert (body.count('class="trace scatter'), body.count('class="trace bars')) == (4, 1)
+    assert [labels.count(label) for label in (MARKUP, "same", "1970-01-02", "loss", "mae")] == [2, 2, 1, 1, 1]
