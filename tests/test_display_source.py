@@ -140,9 +140,9 @@ def test_a_vector_shows_its_ranges():
 
 
 def test_a_deep_graph_stays_narrow_and_whole():
-    chain = [node("n0"), *(node(f"n{k}", None, (k - 1, k - 1)) for k in range(1, 1500))]
+    chain = [node("n0"), *(node(f"n{k}", None, (k - 1, k - 1)) for k in range(1, 10_000))]
     text = explanation_text(step(*chain))
-    assert sorted(map(int, re.findall(r"n(\d+) .* 1$", text, re.MULTILINE))) == list(range(1500))
+    assert sorted(map(int, re.findall(r"n(\d+) .* 1$", text, re.MULTILINE))) == list(range(10_000))
     assert max(map(len, text.splitlines())) <= 100
 
 

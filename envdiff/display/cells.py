@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,8 +17,7 @@ SIGNIFICANT_DIGITS = 6
 _WIDEST_ALIGNED = 12
 
 
-@dataclass(frozen=True)
-class Cells:
+class Cells(NamedTuple):
     """The lines of an item that are shown."""
 
     label: str
@@ -27,8 +26,7 @@ class Cells:
     color: str | None
 
 
-@dataclass(frozen=True)
-class Excerpt:
+class Excerpt(NamedTuple):
     """The first and last lines of a tile."""
 
     columns: list[Cells]

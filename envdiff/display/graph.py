@@ -10,6 +10,8 @@ from dataclasses import dataclass
 
 from rich.cells import cell_len
 from rich.console import Console
+from rich.segment import Segment, Segments
+from rich.style import Style
 from rich.text import Text
 
 from envdiff.display.cells import number
@@ -21,7 +23,7 @@ from envdiff.values import Type
 _DEEPEST = 8  # a deeper branch starts again from the margin
 _LONGEST_TEXT = 160
 _NARROWEST_TEXT = 24
-_TEXT_STYLES = {"parameter": "bold green", "data": "cyan", "constant": "", "operation": ""}
+_TEXT_STYLES = {"parameter": "bold green", "data": "cyan", "constant": "none", "operation": "none"}
 _DOT_COLORS = {"parameter": "#d3f2e0", "data": "#dbe8fd", "constant": "#f1f2f4", "operation": "#ffffff"}
 
 
@@ -42,24 +44,25 @@ def draw_explanation(explanation: Explanation, console: Console) -> None:
     value_width, gradient_width = (max(map(cell_len, column)) + 2 for column in zip(*figures, strict=True))
     room = console.width - value_width - gradient_width
 
-    lines = [(Text("expression", "dim"), Text("value", "dim"), Text("gradient", "dim"))]
+    lines = [("", "expression", "dim", figures[0])]
     for row in rows:
         node = explanation.nodes[row.position]
         label = printable(_label(node, row, marks.get(row.position)), console.encoding)
         style = "dim" if row.elsewhere else _TEXT_STYLES[node.role]
         first, *rest = textwrap.wrap(label, max(room - len(row.stem) - 3, _NARROWEST_TEXT)) or [""]
-        value, gradient = ("", "") if row.elsewhere else figures[row.position + 1]
-        lines.append((Text.assemble((row.guide, "dim"), (first, style)), Text(value), Text(gradient, "magenta")))
+        lines.append((row.guide, first, style, ("", "") if row.elsewhere else figures[row.position + 1]))
         stem = row.stem + ("│  " if node.inputs and not row.elsewhere else "   ")
-        lines += [(Text.assemble((stem, "dim"), (more, style)), Text(), Text()) for more in rest]
+        lines += [(stem, more, style, ("", "")) for more in rest]
 
-    width = max(tree.cell_len for tree, _, _ in lines) + value_width
-    for tree, left, right in lines:
-        tree.append(" " * (width - tree.cell_len - left.cell_len)).append(left)
-        tree.append(" " * (gradient_width - right.cell_len)).append(right).rstrip()
+    # Segments, not a table, which Rich would take many seconds to lay out for thousands of nodes.
+    width = max(len(guide) + cell_len(text) for guide, text, _, _ in lines) + value_width
+    segments = []
+    for guide, text, style, (value, gradient) in lines:
+        gap = " " * (width - len(guide) - cell_len(text) - cell_len(value))
+        numbers = f"{gap}{value}{gradient:>{gradient_width}}".rstrip()
+        segments += [Segment(guide, Style.parse("dim")), Segment(text, Style.parse(style)), Segment(f"{numbers}\n")]
     put_line(console, Text(printable(_heading(explanation), console.encoding), "bold"))
-    for tree, _, _ in lines:
-        put(console, tree, width + gradient_width)
+    put(console, Segments(segments))
 
 
 def explanation_text(explanation: Explanation) -> str:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from envdiff.outputs import Tile, TileItem
 
@@ -24,8 +24,7 @@ COLORS = {
 _MOST_DECIMALS = 15
 
 
-@dataclass(frozen=True)
-class Style:
+class Style(NamedTuple):
     precision: int | None = None
     unit: str = ""
     color: str | None = None  # as #rrggbb

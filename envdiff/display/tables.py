@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from rich import box
 from rich.cells import cell_len
@@ -21,8 +21,7 @@ _NARROWEST_TEXT = 16
 _FRAME = 3  # a rule and two spaces for each column
 
 
-@dataclass(frozen=True)
-class _Column:
+class _Column(NamedTuple):
     header: Text
     cells: list[Text]
     type: Type
