@@ -14,10 +14,9 @@ import numpy as np
 
 from envdiff.fitting.terrain import FEW, Curvature, Objective, Sample, Terrain, Vector
 
-_NOISE = 1e-13  # a change in the loss below this share of it may be rounding
 _PLATEAU = "the loss levels off where a parameter runs away or loses its effect"
 _STUCK = "no step lowers the loss, although its gradient is not zero"
-_UNBOUNDED = "the loss falls without limit"
+_UNFINISHED = "it was still improving at the last iteration that `epochs` allows"
 
 
 @dataclass(frozen=True)
@@ -70,60 +69,81 @@ class _Search:
         self.iterations = 0
         self.first = self.best = self.here = self.landmark = terrain.sample(np.asarray(start, dtype=float))
         self.felt = self.first.gradient != 0  # the entries that have had an effect
+        self.margin = 0.0  # by how much a later search must beat `best`
+        self.doubtful = False  # whether the last search ended in a level valley
+        self.misses = 0  # trial points since the last iteration
+        self.kinked = False  # whether a line search of this round has floundered
 
     def run(self) -> str:
         """Returns why the best point is not a minimum, or nothing if it is."""
-        first = self.first
-        guess = np.where(first.point != 0, abs(first.point), 1.0)
-        doubling = np.nan_to_num(abs(first.loss / first.gradient), posinf=0)
-        largest = np.where(first.point != 0, guess, np.maximum(guess, doubling))
-        self.opening = self.terrain.curvature(first, guess, largest)
-        reason = self._settle(first, relative=False)
-        if reason == _PLATEAU:
-            lowest = self.best
-            again = self._settle(first, relative=True)
-            if self.best is not lowest:
-                reason = again
+        reason = self._settle(self.first)
+        if reason == _PLATEAU or self.doubtful:
+            # Curvature can point far off when the start is poor. Steps in proportion to the start take another path.
+            reason = self._reconsider(reason, self.first, proportional=True)
+        # Factors that all start at 0 hide one another's effect until they move together.
+        point = self.best.point
+        asleep = ~self.felt & (self.terrain.lower < self.terrain.upper)
+        if asleep.any():
+            shift = np.random.default_rng(0).uniform(0.05, 0.1, len(point)) * np.maximum(abs(point), 1)
+            shift = np.where(self.terrain.blocked(point, shift), -shift, shift) * asleep
+            woken = asleep & (self.terrain.sample(point + shift).gradient != 0)
+            if woken.any() and math.isfinite((start := self.terrain.sample(point + shift * woken)).loss):
+                reason = self._reconsider(reason, start, proportional=False)
         return reason
+
+    def _reconsider(self, reason: str, start: Sample, proportional: bool) -> str:
+        """Searches again. The verdict stays with whichever search ends lower."""
+        lowest = self.best
+        try:
+            again = self._settle(start, proportional)
+        except _Stopped as stop:
+            if stop.args != (_UNFINISHED,):
+                raise
+            again = _UNFINISHED
+        return reason if self.best is lowest else again
 
     def _advance(self, there: Sample) -> None:
         if self.iterations >= self.max_iterations:
-            raise _Stopped("it was still improving at the last iteration that `epochs` allows")
+            raise _Stopped(_UNFINISHED)
         self.iterations += 1
-        if self.here is self.best or there.loss < self.best.loss:
+        if self.here is self.best or there.loss < self.best.loss - self.margin:
             self.best = there
-        if self.landmark.loss - there.loss > 1e-9 * abs(there.loss):
-            self.landmark = there
-        self.here = there
+        if self.landmark.loss - there.loss > 1e-9 * abs(there.loss) + 1e-200 * min(1, abs(self.first.loss)):
+            self.landmark = there  # where the loss last fell by more than its last digits or an underflow
+        self.here, self.misses = there, 0
         self.felt |= there.gradient != 0
         if self.on_iteration(self.best.point, self.best.loss):
             raise _Stopped("it was stopped early")
         if there.loss < -1e100 * max(1, abs(self.first.loss)):
-            raise _Stopped(_UNBOUNDED)
+            raise _Stopped("the loss falls without limit")
 
-    def _settle(self, start: Sample, relative: bool) -> str:
+    def _settle(self, start: Sample, proportional: bool = False) -> str:
         """Runs rounds from `start` until they gain nothing, and judges where they end."""
         self.here = self.landmark = start
-        curvature, unit = self.opening, self.opening.size
-        length = 20
-        if relative:
-            self._descend(unit, unit, 200)
-            curvature = self.terrain.curvature(self.here, unit, np.maximum(unit, abs(self.here.point)))
+        guess = np.where(start.point != 0, abs(start.point), 1.0)
+        doubling = np.nan_to_num(abs(start.loss / start.gradient), posinf=0) * (start.point == 0)
+        curvature = self.terrain.curvature(start, guess, np.maximum(guess, doubling))
+        unit, length, few = curvature.size, 20, len(guess) <= FEW
+        if proportional:
+            self._descend(unit, curvature, 200)
+            curvature = self.terrain.curvature(self.here, unit, unit)
         while True:
-            before = self.here
+            before, self.kinked = self.here, False
             self._round(curvature, length)
             extent = np.maximum(unit, abs(self.here.point))
             gain = before.loss - self.here.loss
-            if gain <= _NOISE * abs(before.loss) or (abs(self.here.point - before.point) <= 1e-13 * extent).all():
-                if not self._leave_saddle(curvature):
-                    return self._judge(curvature, extent)
+            crawling = few and self.kinked and gain < 1e-4 * abs(before.loss)
+            if crawling and self.terrain.cut(self.here, curvature.size, self._advance):
+                return self._judge(curvature, extent, enclosed=True)
+            still = (abs(self.here.point - before.point) <= 1e-13 * extent).all()
+            if (still or before.loss - self.here.loss <= curvature.noise) and not self._leave_saddle(curvature):
+                return self._judge(curvature, extent, enclosed=False)
             curvature = self.terrain.curvature(self.here, curvature.size, extent)
-            if len(unit) > FEW:
-                length *= 2
+            length *= 1 if few else 2
 
     def _round(self, curvature: Curvature, length: int) -> None:
         if curvature.hessian is None:
-            self._descend(curvature.scale, curvature.size, length)
+            self._descend(curvature.scale, curvature, length)
             return
         # Turned coordinates have no box, so entries on a bound are held, and meeting a bound starts afresh.
         for _ in curvature.size:
@@ -135,21 +155,22 @@ class _Search:
                 if not blocked.any():
                     break
                 free &= ~blocked
-            if not self._descend(basis, curvature.size, length + len(free)):
+            if not self._descend(basis, curvature, length + len(free)):
                 return
 
-    def _descend(self, basis: Vector, size: Vector, length: int) -> bool:
+    def _descend(self, basis: Vector, curvature: Curvature, length: int) -> bool:
         """Runs L-BFGS-B along the columns of `basis`, or its entries as a diagonal. True if a bound cut it short."""
         from scipy.optimize import Bounds, minimize
 
         terrain, origin, turned = self.terrain, self.here, basis.ndim == 2
+        size, noise = curvature.size, curvature.noise
         times: Any = np.dot if turned else np.multiply
         slope = times(origin.gradient * terrain.free(origin), basis)
         norm = np.hypot.reduce(slope, initial=0.0)
         if not 0 < norm < math.inf:
             return False
-        # SciPy's first step has length 1. Make that Newton's step, unless it would change an entry beyond its size.
-        stride = min(norm, 1 / abs(times(basis, slope / norm) / size).max())
+        # SciPy's first step has length 1. Make that Newton's step, but at most half of any entry's size.
+        stride = min(norm, 0.5 / abs(times(basis, slope / norm) / size).max())
         basis, unit = basis * stride, norm * stride
         box = None
         if not turned and (np.isfinite(terrain.lower).any() or np.isfinite(terrain.upper).any()):
@@ -165,19 +186,20 @@ class _Search:
             if box is not None:
                 point = np.select([position <= box.lb, position >= box.ub], [terrain.lower, terrain.upper], point)
             step = point - here.point
-            promised = abs(here.gradient @ step)
+            promised = float(abs(here.gradient @ step))
             if promised <= 1e-26 * abs(here.loss) or (abs(step) <= 1e-15 * abs(point)).all():
                 raise _RoundOver
             trial = terrain.sample(point)
             inside = (trial.point == point) | (not turned)
             clipped = not inside.all()
+            self.misses += 1
+            self.kinked |= self.misses > 10
             rise, gradient = trial.loss - here.loss, trial.gradient * inside
-            if not rise < 1e3 * promised + _NOISE * abs(here.loss):
+            if not rise < 1e3 * promised + noise:
                 # A wall would end the line search. Show it a parabola whose lowest point is a quarter of the way.
                 rise, gradient = promised, -3 * here.gradient
-            elif max(abs(rise), promised) < _NOISE * abs(here.loss):
-                # The gradients still tell the change when rounding hides it in the loss.
-                rise = (here.gradient + trial.gradient) @ (trial.point - here.point) / 2
+            elif max(abs(rise), promised) < noise:
+                rise = here.rise_to(trial)
             trial_height = height + rise / unit
             if clipped and rise < 0:
                 accept(position)
@@ -204,24 +226,35 @@ class _Search:
         if direction is not None:
             for share in (1, -1, 0.1, -0.1, 0.01, -0.01, 0.001, -0.001):
                 there = self.terrain.sample(here.point + share * direction)
-                if there.loss < here.loss - _NOISE * abs(here.loss):
+                if there.loss < here.loss - curvature.noise:
                     self._advance(there)
                     return True
         return False
 
-    def _judge(self, curvature: Curvature, extent: Vector) -> str:
-        here = self.here
-        free = self.terrain.free(here)
+    def _judge(self, curvature: Curvature, extent: Vector, enclosed: bool) -> str:
+        """Why the point where the rounds ended is no minimum. `enclosed`: cutting planes have shown it to be one."""
+        terrain, here, size = self.terrain, self.here, curvature.size
+        free = terrain.free(here)
+        self.doubtful = not enclosed and curvature.singular(free & self.felt)
+        if here is self.best:
+            self.margin = 10 * curvature.noise
+        # Near a minimum, the last digits of the loss are won by tiny steps. On a plateau they take long ones.
         if (abs(here.point - self.landmark.point) > 0.02 * extent).any():
             return _PLATEAU
-        size = curvature.size
         slope = abs(here.gradient) * free
-        lost = free & self.felt & ((size / curvature.scale) ** 2 < _NOISE * abs(here.loss))
-        steep = (slope * curvature.scale**2 > 1e-10 * size) & (slope * size > _NOISE * abs(here.loss))
-        if steep.any():
-            if len(size) > FEW or not self.terrain.cut(here, extent, self._advance):
+        steep = (slope * curvature.scale**2 > 1e-9 * size) & (slope * size > curvature.noise)
+        if steep.any() and not enclosed:
+            if len(size) <= FEW:
+                enclosed = terrain.cut(here, size, self._advance)
+            else:
+                enclosed = terrain.walled(here, steep, [1e-6 * size], -curvature.noise / size)
+            if not enclosed:
                 return _STUCK
-            return ""
-        if lost.any() or (curvature.flat & free & self.felt).any():
+        if here.loss == 0 and not slope.any():
+            return ""  # an exact fit
+        # An entry without effect is still at a minimum on a floor between two walls, as a median can be.
+        lost = free & self.felt & curvature.flat & (slope * size <= curvature.noise)
+        reaches = [share * extent for share in (1e-3, 0.1, 1, 10, 1e3)]
+        if lost.any() and not terrain.walled(here, lost, reaches, (1e-9 * abs(here.loss) + 1e-300) / extent):
             return _PLATEAU
         return ""

@@ -12,6 +12,7 @@ Mask = NDArray[np.bool_]
 Objective = Callable[[Vector], tuple[float, Vector]]
 
 FEW = 64  # entries: up to here a call for each buys the whole Hessian
+NOISE = 1e-13  # a change in the loss below this share of it may always be rounding
 _PROBE = 1e-7  # a finite difference's step, as a share of the entry's size
 _FLATTEST = 1e-9  # curvature below this share of the largest is measuring error
 
@@ -22,32 +23,43 @@ class Sample:
     loss: float
     gradient: Vector
 
+    def rise_to(self, other: "Sample") -> float:
+        """The change in the loss as the gradients tell it, which they still do when rounding hides it."""
+        return float((self.gradient + other.gradient) @ (other.point - self.point) / 2)
+
 
 @dataclass(frozen=True)
 class Curvature:
     size: Vector  # how large a change of each entry is a big one
     scale: Vector  # a change of each entry that bends the loss by 1
     hessian: Vector | None  # in units of `scale`; only for few entries
-    flat: Mask  # entries that showed no curvature at all
+    flat: Mask  # entries that bend the loss too little to tell
+    noise: float  # a change in the loss up to this may be rounding
+
+    def _axes(self, free: Mask) -> tuple[Vector, Vector]:
+        """The principal curvatures among `free` entries, lowest first, and their directions as columns."""
+        if self.hessian is None:
+            return np.zeros(0), np.zeros((len(free), 0))
+        values, vectors = np.linalg.eigh(self.hessian[np.ix_(free, free)])
+        directions = np.zeros((len(free), len(values)))
+        directions[free] = vectors
+        return values, self.scale[:, None] * directions
 
     def whitening(self, free: Mask) -> Vector:
         """Directions, as columns, that move only `free` entries and along which the loss bends alike."""
-        assert self.hessian is not None
-        values, vectors = np.linalg.eigh(self.hessian[np.ix_(free, free)])
-        basis = np.zeros((len(free), len(values)))
-        basis[free] = vectors / np.sqrt(np.maximum(abs(values), _FLATTEST * abs(values).max(initial=1)))
-        return self.scale[:, None] * basis
+        values, directions = self._axes(free)
+        return directions / np.sqrt(np.maximum(abs(values), _FLATTEST * abs(values).max(initial=1)))
+
+    def singular(self, free: Mask) -> bool:
+        """Whether some of the `free` entries can make up for one another."""
+        return bool((self._axes(free)[0] < _PROBE * 10).any())
 
     def downward(self, free: Mask) -> Vector | None:
         """A direction in which the loss bends down, if there is one."""
-        if self.hessian is None or not free.any():
+        values, directions = self._axes(free)
+        if not (values < -_PROBE * 100).any():
             return None
-        values, vectors = np.linalg.eigh(self.hessian[np.ix_(free, free)])
-        if values[0] > -1e-5:
-            return None
-        direction = np.zeros(len(free))
-        direction[free] = vectors[:, 0] * self.scale[free]
-        return direction / abs(direction / self.size).max()
+        return directions[:, 0] / abs(directions[:, 0] / self.size).max()
 
 
 @dataclass(frozen=True)
@@ -74,27 +86,32 @@ class Terrain:
 
     def curvature(self, here: Sample, size: Vector, largest: Vector) -> Curvature:
         """Measures curvature with steps in proportion to `size`, a guess that is corrected up to `largest`."""
-        level = abs(here.loss) or 1.0
         least = abs(here.point)
-        size = np.maximum(size, least)
+        better = np.maximum(size, least)
         for _ in range(6):
+            size = better
             hessian = self._hessian(here, size) if len(size) <= FEW else None
             bend = self._row_norms(here, size) if hessian is None else abs(hessian.diagonal())
-            # An entry near 0 has no size of its own: take the change that would double the loss.
+            # An entry near 0 has no size of its own: take the change that matters beside the loss and the others.
+            level = max(abs(here.loss), 1e-4 * (bend * (least / size) ** 2).max()) or 1.0
             better = np.maximum(least, np.minimum(size * np.sqrt(level / bend), largest))
             better = np.maximum(better, np.maximum(1e-8 * size, 1e-150))
             if (abs(np.log10(better / size)) < 2).all():
                 break
-            size, measured = better, size
-        else:
-            size = measured
-        flat = bend == 0 if hessian is None else ~hessian.any(axis=0)
+        noise = self._noise(here, size)
+        flat = (bend if hessian is None else abs(hessian).max(axis=0)) <= 1e-3 * noise
         # Where the loss is straight, the slope sets the scale, so that a step changes the entry by its size.
         bend = np.maximum(bend, abs(here.gradient) * size)
         root = np.sqrt(np.where(bend > 0, bend, level))
         if hessian is not None:
             hessian = np.nan_to_num(hessian / root / root[:, None], posinf=0, neginf=0)
-        return Curvature(better, size / root, hessian, flat)
+        return Curvature(better, size / root, hessian, flat, noise)
+
+    def _noise(self, here: Sample, size: Vector) -> float:
+        """Over a few hundred last bits, whatever the gradient does not explain is rounding."""
+        nearby = [self.sample(here.point + share * size) for share in (1e-13, -1e-13)]
+        errors = [abs(there.loss - here.loss - here.rise_to(there)) for there in nearby if math.isfinite(there.loss)]
+        return max([NOISE * abs(here.loss), *(10 * error for error in errors)])
 
     def _response(self, here: Sample, size: Vector, direction: Vector) -> Vector:
         """The Hessian times `direction`, in units of `size`."""
@@ -123,6 +140,22 @@ class Terrain:
             signs = random.choice([-1.0, 1.0], len(size))
             responses += [self._response(here, size, self._inward(here, size, side)) for side in (signs, -signs)]
         return np.hypot.reduce(responses) / math.sqrt(len(responses))
+
+    def walled(self, here: Sample, entries: Mask, reaches: list[Vector], steepness: Vector) -> bool:
+        """Whether each of `entries`, pushed either way by one of `reaches`, meets a bound or climbs by `steepness`."""
+        random = np.random.default_rng(0)
+        for signs in (np.ones(len(entries)), random.choice([-1.0, 1.0], len(entries))):
+            for side in (signs, -signs):
+                unwalled = entries.copy()
+                for reach in reaches:
+                    there = self.sample(here.point + side * reach * unwalled)
+                    if math.isfinite(there.loss):
+                        unwalled &= (side * there.gradient < steepness) & ~self.blocked(there.point, side)
+                    if not unwalled.any():
+                        break
+                else:
+                    return False
+        return True
 
     def cut(self, here: Sample, size: Vector, advance: Callable[[Sample], None]) -> bool:
         """Descends among kinks by cutting planes in a trust region. True if the planes enclose a minimum.
