@@ -1,0 +1,12 @@
+"""Fit custom models to relational data, in the differentiable part of the Envision language."""
+
+from envdiff.api import Program, Session, compile, compile_file, explain, run, run_file
+from envdiff.errors import EnvdiffError
+from envdiff.outputs import Epoch, Explanation, Finding, Fit, Progress, Tile
+from envdiff.result import Result
+
+__version__ = "0.1.0"
+__all__ = [
+    "EnvdiffError", "Epoch", "Explanation", "Finding", "Fit", "Program", "Progress", "Result", "Session", "Tile",
+    "compile", "compile_file", "explain", "run", "run_file",
+]  # fmt: skip

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from datetime import date
 from typing import Any
 
@@ -42,6 +43,7 @@ def spell_all(column: Column) -> list[str]:
 
 
 def quote(column: Column, line: int = 0) -> str:
-    """One value, for a message."""
-    text = spell_all(column.holding(column.values.ravel()[line]))[0]
+    """One line's value, or a scalar's, for a message."""
+    value = column.values[line] if column.values.ndim else column.values
+    text = spell_all(column.holding(value))[0] if math.isfinite(value) else str(value)
     return f'"{text}"' if column.type is Type.TEXT else text

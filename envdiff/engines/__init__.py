@@ -22,14 +22,16 @@ _COMPILE_SECONDS_PER_NODE = 60e-6
 
 def choose(requested: str, block: Block, operations: float) -> str:
     """The engine for a job that executes this many nodes, with code like the block's."""
-    nodes = list(block.walk())
-    if any(isinstance(node.op, Primitive) and node.op.lowering is None for node in nodes):
-        return "python"  # text is being made line by line, which machine code cannot do
     if requested != "auto":
         return requested
-    compiling = _COMPILE_SECONDS + _COMPILE_SECONDS_PER_NODE * len(nodes)
+    compiling = _COMPILE_SECONDS + _COMPILE_SECONDS_PER_NODE * sum(1 for _ in block.walk())
     importing = 0 if "llvmlite.binding" in sys.modules else _IMPORT_SECONDS
     return "native" if operations * _PYTHON_SECONDS_PER_NODE > compiling + importing else "python"
+
+
+def can_compile(block: Block) -> bool:
+    """False if text is made line by line, which machine code cannot do."""
+    return not any(isinstance(node.op, Primitive) and node.op.lowering is None for node in block.walk())
 
 
 class Kernel:

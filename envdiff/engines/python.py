@@ -74,7 +74,7 @@ class Interpreter:
 
     def _local(self, node: Node, length: int) -> None:
         assert length <= node.detail.capacity
-        self.arrays[node.detail] = np.empty(length, node.detail.kind.value)
+        self.arrays[node.detail] = np.zeros(max(length, 1), node.detail.kind.value)
 
     def _loop(self, node: Node, count: int) -> None:
         for turn in range(count):

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -123,8 +124,8 @@ class Builder:
         """Records a node that must stay where it is."""
         return self._append(Node(form, operands, kind, self.block, detail, self.origin))
 
-    def copy(self, nodes: Sequence[Node], copies: dict[Node, Node], rewrite: Rewrite | None = None) -> None:
-        """Records the nodes again here, noting each one's copy. Those already in `copies` are skipped."""
+    def copy(self, nodes: Sequence[Node], copies: dict[Any, Any], rewrite: Rewrite | None = None) -> None:
+        """Records the nodes again here. Notes the copy of each node and scratch buffer; skips those that have one."""
         for node in nodes:
             if node in copies:
                 continue
@@ -134,11 +135,12 @@ class Builder:
                 with self.loop(operands[0], node.detail.turns, node.detail.ordered) as copies[node]:
                     self.copy(node.detail.body.nodes, copies, rewrite)
                 continue
+            if node.op is Form.LOCAL:
+                copies[node.detail] = replace(node.detail)
             replacement = rewrite(node, operands) if rewrite else NotImplemented
-            copies[node] = self.again(node, operands) if replacement is NotImplemented else replacement
+            copies[node] = self._again(node, operands, copies) if replacement is NotImplemented else replacement
 
-    def again(self, node: Node, operands: tuple[Node, ...]) -> Node:
-        """Records the node's operation on other operands."""
+    def _again(self, node: Node, operands: tuple[Node, ...], copies: dict[Any, Any]) -> Node:
         if isinstance(node.op, Primitive):
             return self.apply(node.op, operands)
         if node.op is Form.CONSTANT:
@@ -147,7 +149,7 @@ class Builder:
             return self.input(node.detail)
         if node.is_pure:
             return self._pure(node.op, operands, node.kind, node.detail)
-        return self.effect(node.op, operands, node.detail, node.kind)
+        return self.effect(node.op, operands, copies.get(node.detail, node.detail), node.kind)
 
     def as_nodes(self, primitive: Primitive, operands: Sequence[Operand]) -> tuple[Node, ...]:
         """Plain numbers take the kind of the nodes beside them."""

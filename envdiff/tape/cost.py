@@ -2,22 +2,25 @@
 
 from __future__ import annotations
 
-from envdiff.tape.nodes import Block, Form, Primitive
+from collections.abc import Iterator
+
+from envdiff.tape.nodes import Block, Form, Node, Primitive
 
 _NATIVE_SECONDS_PER_COST = 0.15e-9
 
 
+def executions(block: Block, times: float = 1) -> Iterator[tuple[Node, float]]:
+    """Each node, and how often one run of the block executes it."""
+    for node in block.nodes:
+        yield node, times
+        if node.op is Form.LOOP:
+            yield from executions(node.detail.body, times * node.detail.turns.typical)
+
+
 def operations(block: Block) -> float:
-    """How many nodes one run of the block executes."""
-    loops = (node.detail for node in block.nodes if node.op is Form.LOOP)
-    return len(block.nodes) + sum(loop.turns.typical * (1 + operations(loop.body)) for loop in loops)
+    return sum(times for _, times in executions(block))
 
 
 def native_seconds(block: Block) -> float:
-    seconds = 0.0
-    for node in block.nodes:
-        if node.op is Form.LOOP:
-            seconds += node.detail.turns.typical * native_seconds(node.detail.body)
-        else:
-            seconds += _NATIVE_SECONDS_PER_COST * (node.op.cost if isinstance(node.op, Primitive) else 1)
-    return seconds
+    costs = (times * (node.op.cost if isinstance(node.op, Primitive) else 1) for node, times in executions(block))
+    return _NATIVE_SECONDS_PER_COST * sum(costs)

@@ -93,7 +93,7 @@ class Buffer:
     kind: Kind  # what a load gives, whatever the array's dtype
     array: Array  # empty for scratch
     capacity: int = 0  # for scratch: the greatest length that is ever asked for
-    is_permutation: bool = False
+    is_order: bool = False  # lists lines of a table, each at most once
     field_of: tuple[Buffer, int] | None = None  # the array of records that this is a field of, and the byte offset
 
     @property

@@ -85,6 +85,11 @@ def _simplify_power(x: Node, exponent: Node) -> Node | None:
     return power(x, n - 1) * x if n % 2 else square(power(x, n / 2))
 
 
+def _modulo(a: Operand, b: Operand) -> Operand:
+    rest = _remainder(a, b)
+    return select(~equal(rest, 0.0) & ((rest < 0.0) ^ (b < 0.0)), rest + b, rest)
+
+
 def _log1p(x: Operand) -> Operand:
     rounded = 1.0 + x
     lost = (x - (rounded - 1.0)) / rounded
@@ -105,11 +110,11 @@ multiply = _define("multiply", operator.mul, "{f}mul {contract} {t} {0}, {1}", l
 divide = _define(
     "divide", operator.truediv, "fdiv {t} {0}, {1}", lambda y, a, b: [1.0 / b, -y / b], _identity(1, False), cost=5
 )
+_remainder = _define("remainder", np.fmod, "frem {t} {0}, {1}")
+modulo = _define("modulo", np.mod, _modulo, lambda y, a, b: [1.0, -nearest((a - y) / b)], cost=40)
 negate = _define("negate", operator.neg, "fneg {t} {0}", lambda y, x: [-1.0])
 square = _define("square", lambda x: x * x, lambda x: x * x, lambda y, x: [2.0 * x])
-power = _define(
-    "power", np.power, "call {t} @llvm.pow({t} {0}, {t} {1})", _power_partials, _simplify_power, cost=60
-)
+power = _define("power", np.power, "call {t} @llvm.pow({t} {0}, {t} {1})", _power_partials, _simplify_power, cost=60)
 # The product of the chain rule, in which a zero wins over an infinite or undefined factor.
 chain = _define("chain", _chain, _chain, lambda y, a, b: [b, a], _simplify_chain, cost=2)
 
@@ -126,9 +131,7 @@ expm1 = _define("expm1", np.expm1, _expm1, lambda y, x: [exp(x)], cost=50)
 absolute = _intrinsic("fabs", np.abs, lambda y, x: to_number(x > 0.0) - to_number(x < 0.0), 1)
 floor = _intrinsic("floor", np.floor, None, 1)
 nearest = _intrinsic("roundeven", np.rint, None, 1)
-maximum = _define(
-    "maximum", np.maximum, lambda a, b: select((a > b) | ~equal(a, a), a, b), _maximum_partials, cost=2
-)
+maximum = _define("maximum", np.maximum, lambda a, b: select((a > b) | ~equal(a, a), a, b), _maximum_partials, cost=2)
 # The value of the first operand with the gradient of the second.
 with_gradient_of = _define("with_gradient_of", lambda a, b: a, lambda a, b: a, lambda y, a, b: [None, 1.0])
 

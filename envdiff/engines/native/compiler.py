@@ -43,8 +43,9 @@ def _host() -> tuple[str, str, int]:
 class MachineCode:
     def __init__(self, tape: Tape) -> None:
         processor, features, width = _host()
-        buffers = passed_buffers(tape)
-        lowering = Lowering(*expand(tape, width), buffers)
+        expanded, lanes, copies = expand(tape, width)
+        buffers = [copies.get(buffer, buffer) for buffer in passed_buffers(tape)]
+        lowering = Lowering(expanded, lanes, buffers)
         self._scratch_lanes = [lowering.memory.heap_lanes.get(buffer, 0) for buffer in buffers]
 
         target = llvm.Target.from_triple(llvm.get_process_triple())
@@ -64,7 +65,9 @@ class MachineCode:
 
     def runner(self, tape: Tape, replaced: Mapping[Buffer, Array], stop: Array | None) -> Callable[..., int]:
         arrays = [
-            aligned_zeros(buffer.capacity * lanes, buffer.array.dtype) if lanes else replaced.get(buffer, buffer.array)
+            aligned_zeros(max(buffer.capacity, 1) * lanes, buffer.array.dtype)
+            if lanes
+            else replaced.get(buffer, buffer.array)
             for buffer, lanes in zip(passed_buffers(tape), self._scratch_lanes, strict=True)
         ]
         table = np.array([(array.ctypes.data, len(array)) for array in arrays], np.uint64)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 from envdiff.engines.native.approximations import IN_LANES
 from envdiff.tape.builder import Builder
@@ -51,8 +52,8 @@ class _Expander(Builder):
         return super().apply(primitive, operands)
 
 
-def expand(tape: Tape, width: int) -> tuple[Tape, dict[Node, int]]:
-    """The tape with single instructions only and no library call in a vector, and the plan of its lanes."""
+def expand(tape: Tape, width: int) -> tuple[Tape, dict[Node, int], dict[Any, Any]]:
+    """The tape with single instructions only and no library call in a vector; its lanes; and what became of what."""
     plan = plan_lanes(tape.root, width)
     in_lanes = {node for loop in plan for node in loop.detail.body.walk()}
     builder = _Expander()
@@ -61,7 +62,7 @@ def expand(tape: Tape, width: int) -> tuple[Tape, dict[Node, int]]:
         builder.in_lanes = node in in_lanes
         return NotImplemented
 
-    copies: dict[Node, Node] = {}
+    copies: dict[Any, Any] = {}
     builder.copy(tape.root.nodes, copies, note_lanes)
     prune(builder.root)
-    return builder.finish(), {copies[loop]: lanes for loop, lanes in plan.items()}
+    return builder.finish(), {copies[loop]: lanes for loop, lanes in plan.items()}, copies

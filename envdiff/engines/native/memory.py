@@ -33,7 +33,7 @@ class Memory:
         lanes = self.writer.lanes
         (self.private.add if lanes > 1 else self.private.discard)(buffer)
         if length is not None and length <= _LARGEST_ON_STACK:  # where LLVM can turn it into registers
-            self.pointers[buffer] = self.writer.variable(f"[{length * lanes} x {_stored_type(buffer)}]")
+            self.pointers[buffer] = self.writer.variable(f"[{max(length, 1) * lanes} x {_stored_type(buffer)}]")
         else:
             self.heap_lanes[buffer] = max(lanes, self.heap_lanes.get(buffer, 1))
 

@@ -1,0 +1,139 @@
+"""The one way from source text to a result. The command line, the REPL and Python callers all come through here."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, TypedDict, Unpack
+
+from envdiff.check.scope import Schema
+from envdiff.check.script import check as check_script
+from envdiff.context import Context
+from envdiff.engines import ENGINES
+from envdiff.errors import EnvdiffError, Source
+from envdiff.evaluate.script import Script
+from envdiff.inputs import bind
+from envdiff.outputs import Epoch, Explanation, Progress
+from envdiff.result import Result
+from envdiff.syntax.parser import parse, source_of
+from envdiff.tables.store import Store
+
+
+class Settings(TypedDict, total=False):
+    """The keywords of a run."""
+
+    inputs: Mapping[str, Any] | None
+    seed: int
+    engine: str
+    threads: int | None
+    data: str | os.PathLike[str] | None
+    callback: Callable[[Epoch], object] | None
+    progress: Callable[[Progress], object] | None
+
+
+def _context(settings: Settings, folder: Path) -> Context:
+    for name in settings.keys() - Settings.__annotations__.keys():
+        raise TypeError(f"unexpected keyword {name!r}; the keywords are {', '.join(Settings.__annotations__)}")
+    engine, threads = settings.get("engine", "auto"), settings.get("threads")
+    if engine not in ENGINES:
+        raise ValueError(f"engine must be one of {', '.join(ENGINES)}, not {engine!r}")
+    if threads is not None and threads < 1:
+        raise ValueError(f"threads must be at least 1, not {threads}")
+    data = Path(settings.get("data") or folder).absolute()
+    return Context(
+        int(settings.get("seed", 0)), engine, threads, data, settings.get("callback"), settings.get("progress")
+    )
+
+
+class Program:
+    """A parsed script. Each run starts afresh, and reuses the machine code of earlier ones."""
+
+    def __init__(self, source: Source, folder: Path = Path()) -> None:
+        self.source, self.folder = source, folder
+        self._statements = parse(source)
+
+    def run(self, **settings: Unpack[Settings]) -> Result:
+        return self._run(Schema(), Store(), settings, is_interactive=False)
+
+    def check(self, inputs: Mapping[str, Any] | None = None) -> None:
+        """Raises the first mistake that can be found without reading a file or running anything."""
+        check_script(self.source, self._statements, Schema(), bind(inputs or {}), False)
+
+    def explain(self, block: int = 1, line: int = 1, **settings: Unpack[Settings]) -> Explanation:
+        """One step of a block, on one line of its table, before any training. Both count from 1."""
+        from envdiff.explaining import explain_block
+
+        checked = check_script(self.source, self._statements, Schema(), bind(settings.get("inputs") or {}), False)
+        return explain_block(checked, Store(), _context(settings, self.folder), block, line)
+
+    def _run(self, schema: Schema, store: Store, settings: Settings, is_interactive: bool) -> Result:
+        context = _context(settings, self.folder)
+        checked = check_script(
+            self.source, self._statements, schema, bind(settings.get("inputs") or {}), is_interactive
+        )
+        script = Script(store, context)
+        files = script.run_to_end(checked)
+        return Result(schema, store, script.outputs, files)
+
+
+class Session:
+    """Runs entries one after another, each seeing what the earlier ones defined. One that fails changes nothing."""
+
+    def __init__(self, **settings: Unpack[Settings]) -> None:
+        self.settings = settings.copy()
+        self.schema, self._store = Schema(), Store()
+        self._last_fit: tuple[Program, Schema, Store, Settings] | None = None
+        self.settings.pop("inputs", None)
+        self._pending_inputs = settings.get("inputs") or {}
+
+    def run(self, source: str | Program, **settings: Unpack[Settings]) -> Result:
+        program = compile(source) if isinstance(source, str) else source
+        merged: Settings = {
+            **self.settings,
+            **settings,
+            "inputs": {**self._pending_inputs, **(settings.get("inputs") or {})},
+        }
+        schema, store = self.schema.copy(), self._store.copy()
+        result = program._run(schema, store, merged, is_interactive=True)
+        if result.fits:
+            self._last_fit = (program, self.schema, self._store, merged)
+        self.schema, self._store, self._pending_inputs = schema, store, {}
+        return result
+
+    def explain(self, line: int = 1) -> Explanation:
+        """One step of the last block that ran, as it was before training."""
+        from envdiff.explaining import explain_block
+
+        if self._last_fit is None:
+            raise EnvdiffError("There is no `autodiff` block to explain yet.")
+        program, schema, store, settings = self._last_fit
+        checked = check_script(program.source, program._statements, schema.copy(), bind(settings["inputs"] or {}), True)
+        return explain_block(checked, store.copy(), _context(settings, program.folder), None, line)
+
+
+def compile(source: str, name: str = "<script>") -> Program:
+    return Program(source_of(source, name))
+
+
+def compile_file(path: str | os.PathLike[str]) -> Program:
+    """The script's folder is its default data folder."""
+    try:
+        text = Path(path).read_text("utf-8-sig")
+    except OSError as error:
+        raise EnvdiffError(f"Cannot read {path}: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        raise EnvdiffError(f"{path} is not in UTF-8. Save it with that encoding.") from None
+    return Program(source_of(text, str(path)), Path(path).parent)
+
+
+def run(source: str, **settings: Unpack[Settings]) -> Result:
+    return compile(source).run(**settings)
+
+
+def run_file(path: str | os.PathLike[str], **settings: Unpack[Settings]) -> Result:
+    return compile_file(path).run(**settings)
+
+
+def explain(source: str, block: int = 1, line: int = 1, **settings: Unpack[Settings]) -> Explanation:
+    return compile(source).explain(block, line, **settings)

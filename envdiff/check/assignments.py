@@ -1,0 +1,204 @@
+"""Checks assignments, and the statements that repeat, choose or filter others."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from envdiff import limits
+from envdiff.check import tree
+from envdiff.check.homes import home, require_within
+from envdiff.check.names import read
+from envdiff.check.scope import Place, Scope, checks
+from envdiff.errors import EnvdiffError, Span
+from envdiff.inputs import converted
+from envdiff.syntax import ast
+from envdiff.tables.schema import SCALAR, Table, Variable
+from envdiff.values import Column, Type, zero
+
+
+@checks(ast.Assignment)
+def _assignment(assignment: ast.Assignment, scope: Scope) -> list[tree.Statement]:
+    span, table = assignment.span, scope.table(assignment.targets[0].table)
+    for target in assignment.targets[1:]:
+        if scope.table(target.table) is not table:
+            raise EnvdiffError(f"All that one line assigns must be in one table, here `{table.name}`.", target.span)
+    if assignment.is_const:
+        scope.require_script("A `const`", span, "loop", "where")
+        if table is not SCALAR:
+            raise EnvdiffError("A `const` is a scalar, not a column.", assignment.targets[0].span)
+    if assignment.where is not None:
+        return _where(assignment, assignment.where, table, scope)
+
+    with scope.watching() as reads:
+        value = replace(scope, target=table, needs=scope.needs | ({"const"} if assignment.is_const else set())).several(
+            assignment.value
+        )
+    scope.run.reads |= reads
+    types = tree.types_of(value)
+    if len(types) != len(assignment.targets):
+        raise EnvdiffError(f"This gives {len(types)} value(s), for {len(assignment.targets)} name(s).", value.span)
+    require_within(scope, value, table, f"`{assignment.targets[0].span.text}`")
+
+    variables, after = [], []
+    for target, type_ in zip(assignment.targets, types, strict=True):
+        variable, follow_up = _target(scope, table, target, type_, assignment.is_const)
+        variables.append(variable)
+        after += follow_up
+        if scope.place is not Place.SCRIPT:
+            scope.run.reads_of[variable], scope.run.known_at[variable] = frozenset(reads), scope.known
+    if len(variables) == 1 and after and isinstance(after[0], tree.Assign):
+        return after  # an input stands in, so the script's own value is not even computed
+    return [tree.Assign(span, tuple(variables), value), *after]
+
+
+def _target(
+    scope: Scope, table: Table, target: ast.Reference, type_: Type, is_const: bool
+) -> tuple[Variable, list[tree.Statement]]:
+    """Defines the variable. Also gives what must run after it is assigned."""
+    name, span, schema, run = target.name, target.span, scope.schema, scope.run
+    earlier = scope.variables.get((table, name.key))
+    if scope.place is not Place.SCRIPT:
+        if earlier in schema.constants:
+            raise EnvdiffError(f"`{earlier}` is a `const`, so it cannot be assigned.", span)
+        run.vanished[span.text.lower()] = span
+        return scope.define(table, name.text, type_), []
+
+    given = run.inputs.get(name.key) if table is SCALAR else None
+    dimension = schema.dimensions.get(name.key)
+    if dimension and table is SCALAR:
+        raise EnvdiffError(f"`{name.text}` is the dimension of `{dimension.name}`, so it cannot be assigned.", span)
+    if earlier in schema.constants and (earlier in run.defined or not is_const):
+        raise EnvdiffError(f"`{earlier}` is a `const`, so it cannot be assigned again.", span)
+    if earlier and earlier.type is not type_ and scope.within and given is None:
+        raise EnvdiffError(f"`{earlier}` is a {earlier.type}, and cannot become a {type_} inside this block.", span)
+    if dimension and len(dimension.key) == 1 and schema.links.reaches(table, dimension):
+        if dimension is table or dimension.key[0].type is not type_:
+            raise EnvdiffError(f"`{span.text}` is the dimension of `{dimension.name}`. Choose another name.", span)
+        variable = scope.define(table, name.text, type_)
+        return variable, [tree.SameKeys(span, table, read(scope, variable, span), dimension.key[0])]
+
+    variable = scope.define(table, name.text, type_)
+    schema.unusable.pop((table, name.key), None)
+    if is_const:
+        schema.constants.add(variable)
+        run.defined.add(variable)
+    if not isinstance(given, Column):
+        return variable, []
+    del run.inputs[name.key]
+    column = converted(given, type_, f"The input `{name.text}`", span)
+    return variable, [tree.Assign(span, (variable,), tree.Constant(span, type_, (), column))]
+
+
+def _where(assignment: ast.Assignment, condition: ast.Expression, table: Table, scope: Scope) -> list[tree.Statement]:
+    plain, span = assignment._replace(where=None), assignment.span
+    if scope.place is Place.SCRIPT:
+        return [filtered(scope, scope.into(table).value(condition, Type.BOOLEAN, "A filter"), (plain,), span, table)]
+    test = scope.into(table).value(condition, Type.BOOLEAN, "A filter")
+    require_within(scope, test, table, "The column assigned")
+    earlier = dict(scope.variables)
+    [statement] = _assignment(plain, scope)
+    assert isinstance(statement, tree.Assign)
+    zeros = [
+        tree.Assign(span, (each,), tree.Constant(span, each.type, (), zero(each.type)))
+        for each in statement.targets
+        if earlier.get((table, each.key)) != each
+    ]
+    return [*zeros, tree.Branch(span, test, (statement,), (), statement.targets)]
+
+
+def filtered(
+    scope: Scope, condition: tree.Expression, body: ast.Block | None, span: Span, fallback: Table = SCALAR
+) -> tree.Filter:
+    table = home(scope, condition.tables, condition.span, [fallback])
+    if body is None:
+        return tree.Filter(span, table, condition, None)
+    before = scope.schema.links
+    statements = replace(scope, within=scope.within | {"where"}).block(body)
+    links = scope.schema.links
+    to_drop = [
+        (child, parent)
+        for child, parents in links.parents.items()
+        for parent in parents
+        if child in before.parents and parent not in before.parents[child]
+    ]
+    for child, parent in to_drop:
+        scope.schema.links = scope.schema.links.without_link(child, parent)
+    return tree.Filter(span, table, condition, tuple(statements), tuple(to_drop))
+
+
+@checks(ast.Filter)
+def _filter(where: ast.Filter, scope: Scope) -> list[tree.Statement]:
+    if scope.place is not Place.SCRIPT:
+        message = f"`where` cannot be inside {scope.place.value}. Put it around, or use `when` or `if`."
+        raise EnvdiffError(message, where.span)
+    if where.body is None:
+        scope.require_script("`keep where`", where.span, "loop")
+    return [filtered(scope, scope.value(where.condition, Type.BOOLEAN, "A filter"), where.body, where.span)]
+
+
+@checks(ast.Loop)
+def _loop(loop: ast.Loop, scope: Scope) -> list[tree.Statement]:
+    span = loop.turns.span
+    ends = (
+        [loop.turns.low, loop.turns.high] if isinstance(loop.turns, ast.Range) else [ast.Literal(span, 1.0), loop.turns]
+    )
+    if ends[0] is None or ends[1] is None:
+        raise EnvdiffError("A loop needs both ends, as in `loop i in 1 .. n`.", span)
+    first, last = (scope.scalar(end, Type.NUMBER, "A loop's count") for end in ends if end)
+    if loop.counter:
+        target = ast.Reference(loop.counter.span, None, loop.counter)
+        counter = _target(scope, SCALAR, target, Type.NUMBER, False)[0]
+    before, operations = dict(scope.variables), scope.run.operations
+    body = replace(scope, within=scope.within | {"loop"}).block(loop.body)
+    for key, variable in before.items():
+        if scope.variables[key] != variable:
+            raise EnvdiffError(f"`{variable}` is a {variable.type}, and must stay one in this loop.", span)
+    if isinstance(first, tree.Constant) and isinstance(last, tree.Constant):
+        turns = float(last.value.values - first.value.values) + 1
+        if turns > limits.LOOP_TURNS:
+            raise too_many_turns(span)
+        scope.run.operations += (scope.run.operations - operations) * max(turns - 1, 0)
+    return [tree.Repeat(span, counter if loop.counter else None, first, last, tuple(body))]
+
+
+def too_many_turns(span: Span) -> EnvdiffError:
+    message = f"This loop, with those around it, would turn more than {limits.LOOP_TURNS:,} times, which is the limit."
+    return EnvdiffError(f"{message} For more, use `each` over a table.", span)
+
+
+@checks(ast.Branch)
+def check_branch(branch: ast.Branch, scope: Scope) -> list[tree.Statement]:
+    if scope.place is Place.SCRIPT:
+        message = "`if` is a statement only in functions and blocks. Here write `x = if … then … else …`, or `where`."
+        raise EnvdiffError(message, branch.condition.span)
+    condition = scope.scalar(branch.condition, Type.BOOLEAN, "The condition of an `if` statement")
+    sides, assigned = [], []
+    for body in (branch.then, branch.otherwise):
+        local: dict[tuple[Table, str], Variable] = {}
+        side = scope.layered(local)
+        sides.append(tuple(side.block(body)))
+        assigned.append(local)
+    changed = []
+    for key in assigned[0] | assigned[1]:
+        first, second = (each.get(key) or scope.variables.get(key) for each in assigned)
+        if first and second and first != second:
+            what = "The result" if first.key.startswith("#") else f"`{first}`"
+            raise EnvdiffError(f"{what} is a {first.type} in one branch and a {second.type} in the other.", branch.span)
+        if first and second:
+            changed.append(scope.define(key[0], first.name, first.type))
+    return [tree.Branch(branch.span, condition, sides[0], sides[1], tuple(changed))]
+
+
+@checks(ast.Keep)
+def _misplaced_keep(keep: ast.Keep, scope: Scope) -> list[tree.Statement]:
+    raise EnvdiffError("`keep name` goes at the top of an `each` or `for`. To filter, write `keep where`.", keep.span)
+
+
+@checks(ast.Return)
+def _misplaced_return(statement: ast.Return, scope: Scope) -> list[tree.Statement]:
+    raise EnvdiffError("`return` goes last in a function, an `autodiff` block, an `each` or a `for`.", statement.span)
+
+
+@checks(ast.Params)
+def _misplaced_params(params: ast.Params, scope: Scope) -> list[tree.Statement]:
+    raise EnvdiffError("`params` goes directly inside an `autodiff` block.", params.span)

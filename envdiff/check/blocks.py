@@ -1,0 +1,110 @@
+"""Checks an `autodiff` block."""
+
+from __future__ import annotations
+
+from envdiff.check import tree
+from envdiff.check.bodies import returned
+from envdiff.check.homes import require_within
+from envdiff.check.options import OPTIONS, validate
+from envdiff.check.scope import Place, Scope, checks, constant
+from envdiff.errors import EnvdiffError, suggest
+from envdiff.syntax import ast
+from envdiff.tables.schema import Table
+from envdiff.values import Type
+
+_AUTO_MEAN, _AUTO_DEVIATION = 1.0, 0.1
+
+
+@checks(ast.Autodiff)
+def _autodiff(block: ast.Autodiff, scope: Scope) -> list[tree.Statement]:
+    span = block.span.to(block.table.span)
+    scope.require_script("An `autodiff` block", span)
+    table = scope.table(block.table)
+    options = _options(block, table, scope)
+    parameters: list[tree.Parameter] = []
+    statements: list[ast.Statement] = []
+    body, result = returned(block.body, "an `autodiff` block", span)
+    for statement in body:
+        if not isinstance(statement, ast.Params):
+            statements.append(statement)
+        elif statement.alias_of:
+            if not isinstance(statement.alias_of, ast.Lookup | ast.Reference):
+                raise EnvdiffError(
+                    "A dependent parameter names entries of another: `params x = T.X[key]`.", statement.span
+                )
+            statements.append(ast.Assignment(statement.span, (statement.target,), statement.alias_of))
+        else:
+            parameters.append(_parameter(statement, scope, parameters))
+    if not parameters:
+        raise EnvdiffError("This block has nothing to fit. Declare a parameter: `params a auto`.", span)
+
+    with scope.inner(place=Place.BLOCK, known=(table,), needs=frozenset({"autodiff"}), within=frozenset()) as inner:
+        checked = inner.block(tuple(statements))
+        loss, metrics = _loss_and_metrics(result, inner)
+    return [tree.Fit(span, table, options, tuple(parameters), tuple(checked), loss, metrics)]
+
+
+def _options(block: ast.Autodiff, table: Table, scope: Scope) -> dict[str, tree.Expression]:
+    names, options = {name.lower(): name for name in OPTIONS}, {}
+    for option in block.options:
+        name = names.get(option.name.key)
+        if name is None:
+            message = f"A block has no option `{option.name.text}`.{suggest(option.name.text, OPTIONS)}"
+            raise EnvdiffError(f"{message} The options are {', '.join(OPTIONS)}.", option.name.span)
+        if name in options:
+            raise EnvdiffError(f"`{name}` is given twice.", option.name.span)
+        if name == "validation" and (column := scope.into(table).value(option.value)).type is Type.BOOLEAN:
+            require_within(scope, column, table, "`validation`")
+            options[name] = column
+        else:
+            options[name] = scope.scalar(option.value, OPTIONS[name].type, f"`{name}`")
+    literals = {
+        name: value.value.to_numpy().item()
+        for name, value in options.items()
+        if isinstance(value, tree.Constant) and value.type is OPTIONS[name].type
+    }
+    validate(literals, {name: value.span for name, value in options.items()})
+    return options
+
+
+def _parameter(params: ast.Params, scope: Scope, earlier: list[tree.Parameter]) -> tree.Parameter:
+    table, name, span = scope.table(params.target.table), params.target.name, params.target.span
+
+    def setting(expression: ast.Expression | None, role: str) -> tree.Expression | None:
+        if expression is None:
+            return None
+        value = scope.into(table).value(expression, Type.NUMBER, role)
+        require_within(scope, value, table, f"`{span.text}`")
+        return value
+
+    lower, upper = (setting(end, "A bound") for end in (params.bounds[1:] if params.bounds else (None, None)))
+    auto = None
+    if params.auto is not None:
+        given = [value for each in params.auto if (value := setting(each, "An argument of `auto`"))]
+        auto = tuple(given or (constant(params.span, Type.NUMBER, x) for x in (_AUTO_MEAN, _AUTO_DEVIATION)))
+
+    before = scope.variables.get((table, name.key))
+    if any(each.variable == before for each in earlier):
+        raise EnvdiffError(f"`{span.text}` is already a parameter of this block.", span)
+    if before in scope.schema.constants or name.key in scope.schema.dimensions:
+        raise EnvdiffError(f"`{name.text}` is a `const` or a dimension, so it cannot be a parameter.", span)
+    if before and before.type is not Type.NUMBER:
+        raise EnvdiffError(f"A parameter is a number, but `{before}` is a {before.type}.", span)
+    if before is None and auto is None:
+        problem = scope.schema.unusable.get((table, name.key))
+        raise EnvdiffError(problem or f"`{span.text}` has no starting value. Add `auto`, or assign it before.", span)
+    return tree.Parameter(params.span, scope.define(table, name.text, Type.NUMBER), lower, upper, auto)
+
+
+def _loss_and_metrics(result: ast.Expression, scope: Scope) -> tuple[tree.Expression, dict[str, tree.Expression]]:
+    loss, *rest = result.items if isinstance(result, ast.Tuple) else (result,)
+    if isinstance(loss, ast.Option):
+        raise EnvdiffError("The loss comes first, without a name: `return (loss; name: metric)`.", loss.span)
+    metrics: dict[str, tree.Expression] = {}
+    for metric in rest:
+        if not isinstance(metric, ast.Option):
+            raise EnvdiffError("A metric needs a name: `return (loss; name: metric)`.", metric.span)
+        if metric.name.key in map(str.lower, metrics):
+            raise EnvdiffError(f"There are two metrics named `{metric.name.text}`.", metric.name.span)
+        metrics[metric.name.text] = scope.scalar(metric.value, Type.NUMBER, "A metric")
+    return scope.scalar(loss, Type.NUMBER, "The loss"), metrics

@@ -1,0 +1,102 @@
+"""Checks `T.X[key]`, and decides which table each key is for."""
+
+from __future__ import annotations
+
+from envdiff.check import tree
+from envdiff.check.aggregates import is_word, qualifiers_of
+from envdiff.check.expressions import apply
+from envdiff.check.homes import covers, most_downstream, tables_of
+from envdiff.check.names import read
+from envdiff.check.scope import Scope, checks
+from envdiff.errors import EnvdiffError, Span, suggest
+from envdiff.syntax import ast
+from envdiff.tables.schema import LINE_NUMBER, SCALAR, Table, Variable
+from envdiff.values import CALENDAR_TYPES, Type, zero
+
+Keys = tuple[tree.Expression, ...]
+
+
+@checks(ast.Lookup)
+def _lookup(lookup: ast.Lookup, scope: Scope) -> tree.Expression:
+    table, span = scope.table(lookup.column.table), lookup.span
+    with scope.watching():
+        column = scope.value(lookup.column)
+    if table is SCALAR or not isinstance(column, tree.Read) or column.variable.table is not table:
+        raise EnvdiffError("Only a table's own column can be looked up, as in `T.X[key]`.", lookup.column.span)
+    keys = _keys(lookup, table, scope)
+    if column.variable in scope.run.known_at:
+        _require_whole(scope, column.variable, list(keys), span)
+
+    options = qualifiers_of(lookup.qualifiers)
+    for word in options.keys() - {"default"}:
+        raise EnvdiffError(f"`{word}` goes with aggregators. A lookup takes only `default`.", options[word].span)
+    default: tree.Expression | None = tree.Constant(span, column.type, (), zero(column.type))
+    if "default" in options:
+        given = options["default"]
+        default = None if is_word(given, "fail") else scope.value(given, column.type, "The default")
+    if default is None and scope.known and column.type is not Type.NUMBER:
+        raise EnvdiffError(f"Inside {scope.place.value}, `default fail` needs a column of numbers.", span)
+
+    free = [factor for factor in table.factors if table not in keys and factor not in keys]
+    tables = most_downstream(
+        scope, [*free, *tables_of(scope, [*(key for each in keys.values() for key in each), default])]
+    )
+    return tree.Lookup(span, column.type, tables, column.variable, tuple(keys.items()), default)
+
+
+def _require_whole(scope: Scope, variable: Variable, tables: list[Table], span: Span) -> None:
+    """A column that a block computes exists only for the lines that belong to the observation."""
+    known = scope.run.known_at[variable]
+    for table in tables:
+        if table in scope.schema.links.routes(known) or any(
+            scope.schema.links.reaches(table, each) for each in known if each is not SCALAR
+        ):
+            message = f"`{variable}` is computed here for some lines of `{table.name}` only, so it cannot be looked up."
+            raise EnvdiffError(message, span)
+
+
+def _keys(lookup: ast.Lookup, table: Table, scope: Scope) -> dict[Table, Keys]:
+    sides, keys = table.factors, {}
+    plain = tuple(key for each in lookup.keys if not isinstance(each, ast.Option) for key in scope.keys(each))
+    for option in (each for each in lookup.keys if isinstance(each, ast.Option)):
+        side = scope.schema.dimensions.get(option.name.key)
+        if side not in sides or side in keys or plain:
+            names = [name for name, each in scope.schema.dimensions.items() if each in sides]
+            listed = f"those of `{table.name}`, each once: {', '.join(names) or 'it has none with a name'}"
+            raise EnvdiffError(f"Name all keys or none, with {listed}.{suggest(option.name.text, names)}", option.span)
+        assert side
+        keys[side] = scope.keys(option.value)
+    if plain and len(plain) == sum(len(side.key) for side in sides):
+        rest = iter(plain)
+        keys = {side: tuple(next(rest) for _ in side.key) for side in sides}
+    elif plain:
+        keys = {_side_meant(scope, table, plain, lookup.span): plain}
+    return {side: _fitted(scope, side, each, lookup.span) for side, each in keys.items()}
+
+
+def _side_meant(scope: Scope, table: Table, keys: Keys, span: Span) -> Table:
+    """One key for a cross: it is for the side that the result does not vary over, or whose type it has."""
+    sides = table.factors
+    for fits in (
+        lambda side: not (scope.target is not SCALAR and scope.schema.links.reaches(scope.target, side)),
+        lambda side: [part.type for part in side.key] == [key.type for key in keys],
+        lambda side: side.key[0].type in CALENDAR_TYPES and keys[0].type is Type.NUMBER,
+        lambda side: covers(scope, (), side),
+    ):
+        sides = list(filter(fits, sides)) or sides
+    if len(sides) > 1:
+        raise EnvdiffError(f"`{table.name}` has several dimensions. Say which is meant: `[dimension: key]`.", span)
+    return sides[0]
+
+
+def _fitted(scope: Scope, table: Table, keys: Keys, span: Span) -> Keys:
+    expected, given = [part.type for part in table.key], [key.type for key in keys]
+    if given == [Type.NUMBER] and table in scope.schema.calendar:  # a lag
+        return (apply(scope, "+", [read(scope, table.key[0], span), keys[0]], span),)
+    if given != expected:
+        spelled = [" and ".join(f"a {type_}" for type_ in types) for types in (expected, given)]
+        hint = (
+            f" Name its key column, as in `table {table.name}[column] = …`." if table.key[0].key == LINE_NUMBER else ""
+        )
+        raise EnvdiffError(f"The key of `{table.name}` is {spelled[0]}, but this is {spelled[1]}.{hint}", keys[0].span)
+    return keys

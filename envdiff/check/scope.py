@@ -1,0 +1,198 @@
+"""What a name means at one point of a script."""
+
+from __future__ import annotations
+
+from collections import ChainMap
+from collections.abc import Callable, Iterator, MutableMapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from enum import Enum
+from typing import Any
+
+from envdiff import limits
+from envdiff.check import tree
+from envdiff.errors import EnvdiffError, Span, suggest
+from envdiff.inputs import InputTable
+from envdiff.lacking import refuse_if_lacking
+from envdiff.syntax import ast
+from envdiff.tables.schema import LINE_NUMBER, SCALAR, Links, Table, Variable, variable
+from envdiff.values import Column, Type, scalar
+
+Variables = MutableMapping[tuple[Table, str], Variable]
+
+
+@dataclass
+class Schema:
+    """Everything that a script has defined so far, by name in lower case. A session keeps it between runs."""
+
+    tables: dict[str, Table] = field(default_factory=lambda: {"scalar": SCALAR})
+    variables: dict[tuple[Table, str], Variable] = field(default_factory=dict)
+    dimensions: dict[str, Table] = field(default_factory=dict)
+    functions: dict[str, tree.UserFunction] = field(default_factory=dict)
+    constants: set[Variable] = field(default_factory=set)
+    unusable: dict[tuple[Table, str], str] = field(default_factory=dict)  # columns of inputs, and what is wrong
+    links: Links = field(default_factory=Links)
+    calendar: tuple[Table, ...] = ()
+
+    def copy(self) -> Schema:
+        return Schema(
+            **{name: part.copy() if isinstance(part, dict | set) else part for name, part in vars(self).items()}
+        )
+
+    def columns_of(self, table: Table) -> list[Variable]:
+        return [each for (owner, _), each in self.variables.items() if owner is table]
+
+    def listed_columns(self, table: Table) -> dict[str, Variable]:
+        """What the whole table shows, by header: its keys, then its other columns."""
+        listed = {} if table.subset_of is None else self.listed_columns(table.subset_of)
+        dimensions = {owner.key[0]: name for name, owner in self.dimensions.items() if len(owner.key) == 1}
+        for key in table.key:
+            if name := dimensions.get(key) if key.key == LINE_NUMBER else key.name:
+                listed[name] = key
+            elif key.table is not table and table.sides:
+                listed[key.table.name] = key
+        own = {column.name: column for column in self.columns_of(table)}
+        return {
+            name: key for name, key in listed.items() if name.lower() not in map(str.lower, own) or key in own.values()
+        } | own
+
+
+@dataclass
+class Run:
+    """What the checker notes in the course of one script."""
+
+    inputs: dict[str, Column | InputTable]  # those that have yet to stand in for a definition
+    is_interactive: bool
+    defined: set[object] = field(default_factory=set)  # here, as opposed to in an earlier entry of a session
+    vanished: dict[str, Span] = field(default_factory=dict)  # the names local to blocks that have ended
+    reads: set[Table] = field(default_factory=set)
+    reads_of: dict[Variable, frozenset[Table]] = field(default_factory=dict)  # for the locals of open blocks
+    known_at: dict[Variable, tuple[Table, ...]] = field(default_factory=dict)  # likewise: `Scope.known` when assigned
+    depth: int = 0
+    deepest: int = 0
+    operations: float = 0
+
+
+class Place(Enum):
+    SCRIPT = "the script"
+    BLOCK = "an `autodiff` block"
+    EACH = "an `each` or `for`"
+    FUNCTION = "a function"
+
+
+# Each kind of syntax registers its check here, so that the modules which hold them need not import one another.
+EXPRESSION_CHECKS: dict[type, Callable[[Any, Scope], tree.Expression]] = {}
+STATEMENT_CHECKS: dict[type, Callable[[Any, Scope], list[tree.Statement]]] = {}
+
+
+def checks(kind: type) -> Callable[[Any], Any]:
+    def register(check: Any) -> Any:
+        (EXPRESSION_CHECKS if issubclass(kind, ast.Expression) else STATEMENT_CHECKS)[kind] = check
+        return check
+
+    return register
+
+
+@dataclass(frozen=True)
+class Scope:
+    schema: Schema
+    run: Run
+    variables: Variables
+    place: Place = Place.SCRIPT
+    known: tuple[Table, ...] = ()  # the tables of which one line is at hand, outermost first
+    target: Table = SCALAR  # where aggregators go
+    needs: frozenset[str] = frozenset()  # the modifiers that a function must have to be called here
+    within: frozenset[str] = frozenset()  # the script's own blocks around: "loop", "where"
+
+    @contextmanager
+    def inner(self, **changes: Any) -> Iterator[Scope]:
+        """A scope whose assignments vanish when it ends."""
+        run, outer = self.run, (self.run.reads_of, self.run.known_at)
+        run.reads_of, run.known_at = dict(run.reads_of), dict(run.known_at)
+        yield replace(self.layered({}), **{"target": SCALAR} | changes)
+        run.reads_of, run.known_at = outer
+
+    def layered(self, local: Variables) -> Scope:
+        return replace(self, variables=ChainMap(local, self.variables))
+
+    def into(self, target: Table) -> Scope:
+        return replace(self, target=target)
+
+    @contextmanager
+    def nested(self, span: Span, depth: int = 1) -> Iterator[None]:
+        run = self.run
+        run.depth += depth
+        run.deepest = max(run.deepest, run.depth)
+        run.operations += 1
+        if run.depth > limits.NESTING_DEPTH:
+            message = f"This is nested more than {limits.NESTING_DEPTH} levels deep. Give its inner parts names."
+            raise EnvdiffError(message, span)
+        yield
+        run.depth -= depth
+
+    @contextmanager
+    def watching(self) -> Iterator[set[Table]]:
+        """Collects the tables whose columns are read."""
+        outer, self.run.reads = self.run.reads, set()
+        yield self.run.reads
+        self.run.reads = outer
+
+    def block(self, statements: ast.Block) -> list[tree.Statement]:
+        checked = []
+        for statement in statements:
+            with self.nested(statement.span):
+                checked += STATEMENT_CHECKS[type(statement)](statement, self)
+        return checked
+
+    def several(self, expression: ast.Expression) -> tree.Expression:
+        """Checks an expression that may be a tuple."""
+        with self.nested(expression.span):
+            return EXPRESSION_CHECKS[type(expression)](expression, self)
+
+    def value(self, expression: ast.Expression, type_: Type | None = None, role: str = "This") -> tree.Expression:
+        checked = self.several(expression)
+        if isinstance(checked, tree.Several) or len(tree.types_of(checked)) > 1:
+            raise EnvdiffError("This is a tuple. Unpack it first, as in `a, b = …`.", expression.span)
+        if type_ and checked.type is not type_:
+            raise EnvdiffError(f"{role} must be a {type_}, not a {checked.type}.", expression.span)
+        return checked
+
+    def scalar(self, expression: ast.Expression, type_: Type | None, role: str) -> tree.Expression:
+        checked = self.into(SCALAR).value(expression, type_, role)
+        if checked.tables:
+            message = f"{role} must be one value, but this is a vector over `{checked.tables[0].name}`."
+            raise EnvdiffError(f"{message} Aggregate it, with `sum(…)` or `avg(…)` for example.", expression.span)
+        return checked
+
+    def keys(self, expression: ast.Expression) -> tuple[tree.Expression, ...]:
+        """One key, a list of them, or a dimension that has several."""
+        if isinstance(expression, ast.Reference | ast.Tuple):
+            checked = self.several(expression)
+            return checked.items if isinstance(checked, tree.Several) else (checked,)
+        return (self.value(expression),)
+
+    def table(self, name: ast.Name | None) -> Table:
+        if name is None:
+            return SCALAR
+        if self.place is Place.FUNCTION:
+            raise EnvdiffError("A function sees no tables. Pass the value as an argument.", name.span)
+        if name.key not in self.schema.tables:
+            refuse_if_lacking(name.text, name.span)
+            hint = suggest(name.text, (table.name for table in self.schema.tables.values()))
+            raise EnvdiffError(f"There is no table `{name.text}`.{hint}", name.span)
+        return self.schema.tables[name.key]
+
+    def define(self, table: Table, name: str, type_: Type) -> Variable:
+        earlier = self.variables.get((table, name.lower()))
+        self.variables[table, name.lower()] = defined = variable(table, earlier.name if earlier else name, type_)
+        return defined
+
+    def require_script(self, what: str, span: Span, *not_within: str) -> None:
+        if self.place is not Place.SCRIPT:
+            raise EnvdiffError(f"{what} cannot be inside {self.place.value}. Is a `return` missing above?", span)
+        for block in self.within.intersection(not_within):
+            raise EnvdiffError(f"{what} cannot be inside a `{block}` block.", span)
+
+
+def constant(span: Span, type_: Type, value: object) -> tree.Constant:
+    return tree.Constant(span, type_, (), scalar(type_, value))

@@ -1,0 +1,43 @@
+"""Checks a whole script, once its inputs are known."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+
+from envdiff.check import assignments, blocks, bodies, expressions, linking, lookups, tiles, tree
+from envdiff.check.scope import Run, Schema, Scope
+from envdiff.check.tables import given_table, made
+from envdiff.errors import Source, Span
+from envdiff.inputs import InputTable
+from envdiff.syntax import ast
+from envdiff.tables.schema import SCALAR, Table
+from envdiff.values import Column
+
+_REGISTERED = (assignments, blocks, bodies, expressions, linking, lookups, tiles)
+
+
+def check(
+    source: Source, script: ast.Block, schema: Schema, inputs: Mapping[str, Column | InputTable], is_interactive: bool
+) -> tree.Block:
+    """Adds the script's definitions to the schema."""
+    scope = Scope(
+        schema, Run({name.lower(): value for name, value in inputs.items()}, is_interactive), schema.variables
+    )
+    span, defined = Span(source, 0, 0), set(_tables_defined(script))
+    statements: list[tree.Statement] = []
+    for name, value in inputs.items():
+        if isinstance(value, Column):
+            variable = scope.define(SCALAR, name, value.type)
+            statements.append(tree.Assign(span, (variable,), tree.Constant(span, value.type, (), value)))
+        elif name.lower() not in defined:
+            table = Table(name)
+            statements += made(
+                scope, table, ast.Head(ast.Name(span, name), None, None), given_table(scope, table, value)
+            )
+    return (*statements, *scope.block(script))
+
+
+def _tables_defined(script: ast.Block) -> Iterator[str]:
+    for statement in script:
+        if isinstance(statement, ast.TableDefinition | ast.Read):
+            yield statement.head.name.key

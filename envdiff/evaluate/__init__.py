@@ -1,0 +1,1 @@
+"""The evaluator of a script outside its blocks: whole columns at a time, with NumPy."""

@@ -1,0 +1,109 @@
+"""Evaluates an aggregate on whole columns: picks the lines, groups and orders them, and places the results."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from envdiff.blame import excerpt
+from envdiff.blockwise import gather
+from envdiff.check import tree
+from envdiff.errors import EnvdiffError
+from envdiff.evaluate.demand import Demand
+from envdiff.spelling import quote
+from envdiff.tables.aggregators import ValuesDiffer
+from envdiff.tables.folds import Running, Totals
+from envdiff.tables.keys import Groups, find, ordering
+from envdiff.tables.schema import SCALAR
+from envdiff.values import Array, Column, Type, chosen, zero
+
+if TYPE_CHECKING:
+    from envdiff.evaluate.columns import Columns
+
+
+def aggregate(evaluator: Columns, call: tree.Aggregate) -> Column:
+    store, source = evaluator.store, call.source
+
+    def vector(expression: tree.Expression) -> Column:
+        return store.full(evaluator.value(expression), source)
+
+    with evaluator.within(source, Demand(source, outer=Demand(call.target, outer=evaluator.demand))):
+        selected = store.kept(source)
+        by, order = [vector(key) for key in call.by], [vector(key).values for key in call.order]
+        if call.when:
+            when = vector(call.when)
+            selected = when.values if selected is None else selected & when.values
+            evaluator.demand = Demand(source, when.values, evaluator.demand)
+        value = vector(call.value)
+    settings = [float(evaluator.value(setting).values) for setting in call.settings]
+    if settings and not 0 <= settings[0] <= 1:
+        raise EnvdiffError(
+            f"The share of `percentile` must be from 0 to 1, not {settings[0]:g}.", call.settings[0].span
+        )
+
+    keys = Groups([key.values for key in by]) if by else None
+    groups = keys.codes if keys is not None else store.lines(source, call.target)
+    if call.runs:
+        lines, slots = _running_lines(groups, order, selected, call.aggregator.name == "rank")
+        totals: Totals = Running(groups[lines])
+    else:
+        lines = _lines_in_order(order, selected)
+        groups_here = groups[lines]
+        totals = Totals(len(groups_here), groups_here, len(keys) if keys is not None else store.sizes[call.target])
+        slots = find(by, [evaluator.value(key) for key in call.at], keys) if call.at else groups if by else None
+
+    def placed(results: Array) -> Array:
+        if slots is not None:
+            return gather(results, slots)
+        return results.reshape(()) if call.target is SCALAR else results
+
+    default = evaluator.value(call.default)
+    if totals.lines == 0:
+        return default
+    exists = np.array(True) if slots is None else slots >= 0
+    try:
+        results = call.aggregator.compute(totals, value.values[lines], *settings)
+    except ValuesDiffer as differ:
+        faulty, results, highest = differ.args
+
+        def message(line: int, where: str) -> str:
+            seen = [quote(_typed(placed(each), value, value.type), line) for each in (results, highest)]
+            return f"`{excerpt(call.span)}` has differing values{where}: {seen[0]} and {seen[1]}. Aggregate them, or pick one with `first`."
+
+        evaluator.fail_on(placed(faulty) & exists, call.span, message)
+    is_plain_sum = call.aggregator.name in ("sum", "count") and not default.values.any()
+    if not is_plain_sum:
+        exists = exists & placed(totals.counts >= call.aggregator.fewest_lines)
+    if exists.all():
+        return _typed(placed(results), value, call.type)
+    return chosen(exists, _typed(np.where(exists, placed(results), 0), value, call.type), default)
+
+
+def _typed(results: Array, taken: Column, type_: Type) -> Column:
+    if type_ is Type.TEXT:
+        return taken.holding(results.astype(taken.values.dtype))
+    return Column(type_, np.asarray(results.astype(zero(type_).values.dtype, copy=False)))
+
+
+def _lines_in_order(keys: list[Array], selected: Array | None) -> Array | slice:
+    if not keys:
+        return slice(None) if selected is None else selected
+    lines = ordering(keys)
+    return lines if selected is None else lines[selected[lines]]
+
+
+def _running_lines(
+    groups: Array, order: list[Array], selected: Array | None, only_selected: bool
+) -> tuple[Array, Array]:
+    """The selected lines by group and key; and for every line, the position among them of its result, or -1.
+
+    A line that is not selected repeats the result of the last one in its group that is.
+    """
+    lines = ordering([groups, *order])
+    counts = np.ones(len(lines), bool) if selected is None else selected[lines]
+    latest, chosen_lines = np.cumsum(counts) - 1, lines[counts]
+    applies = counts if only_selected else gather(groups[chosen_lines], latest) == groups[lines]
+    slots = np.empty(len(lines), np.intp)
+    slots[lines] = np.where(applies, latest, -1)
+    return chosen_lines, slots

@@ -1,0 +1,85 @@
+"""Works out what an `autodiff` block starts from: its options, its lines, and its parameters' starts and bounds."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from envdiff.check import tree
+from envdiff.check.options import OPTIONS, validate
+from envdiff.errors import EnvdiffError, Span
+from envdiff.evaluate.columns import Columns
+from envdiff.evaluate.demand import Demand
+from envdiff.fitting.problem import Parameter, Problem
+from envdiff.library import FUNCTIONS
+from envdiff.tape.hashing import branch
+from envdiff.values import Array, Type
+
+_DEVIATIONS_FROM_A_BOUND = 3
+
+
+def prepare(evaluator: Columns, block: tree.Fit) -> Problem:
+    store, context = evaluator.store, evaluator.context
+    given = {name: evaluator.scalar(value) for name, value in block.options.items() if value.type is OPTIONS[name].type}
+    validate(given, {name: value.span for name, value in block.options.items()})
+    parameters = [_parameter(evaluator, parameter) for parameter in block.parameters]
+
+    training, validation = store.kept_lines(block.table), np.zeros(0, np.intp)
+    if option := block.options.get("validation"):
+        lines = np.arange(store.sizes[block.table]) if training is None else training
+        if option.type is Type.BOOLEAN:
+            held_out = evaluator.vector(option, block.table).values[lines]
+        else:
+            held_out = _drawn(len(lines), given["validation"], context.next_stream(store))
+        training, validation = lines[~held_out], lines[held_out]
+        if len(lines) and not (len(training) and len(validation)):
+            which = "no line to train on" if len(validation) else "no line to validate on"
+            raise EnvdiffError(f"`validation` leaves {which}, out of {len(lines):,}.", option.span)
+    if (store.sizes[block.table] if training is None else len(training)) == 0:
+        why = "no line passes the filters" if store.sizes[block.table] else "it has no lines"
+        raise EnvdiffError(f"There is nothing to fit in `{block.table.name}`: {why}.", block.span)
+    options = {name: rule.default for name, rule in OPTIONS.items()} | given
+    return Problem(block, store, context, context.next_stream(store), options, parameters, training, validation)
+
+
+def _drawn(count: int, share: float, stream: int) -> Array:
+    """Marks that share of the lines, at random. Each side gets a line if there are two."""
+    marked = np.zeros(count, bool)
+    wanted = min(max(round(share * count), 1), count - 1)
+    if wanted > 0:
+        marked[np.argpartition(branch(np.int64(stream), np.arange(count)), wanted)[:wanted]] = True
+    return marked
+
+
+def _parameter(evaluator: Columns, parameter: tree.Parameter) -> Parameter:
+    variable, span = parameter.variable, parameter.span
+    table, size = variable.table, evaluator.store.sizes[variable.table]
+
+    def number(expression: tree.Expression | None, otherwise: float) -> Array:
+        return evaluator.finite(expression, table)[0].widened() if expression else np.array(otherwise)
+
+    def refuse(lines: Array, message: str, *values: Array, at: Span = span) -> None:
+        def text(line: int, where: str) -> str:
+            return message.format(*(f"{np.broadcast_to(each, size)[line]:g}" for each in values), where=where)
+
+        with evaluator.within(table, Demand(table)):
+            evaluator.fail_on(np.asarray(lines), at, text)
+
+    lower, upper = number(parameter.lower, -np.inf), number(parameter.upper, np.inf)
+    refuse(lower > upper, "The lower bound, {}, is above the upper bound, {}{where}.", lower, upper)
+    if parameter.auto is None:
+        start = evaluator.variable(variable, span).widened()
+    else:
+        mean, deviation = (number(each, 0) for each in parameter.auto)
+        refuse(deviation < 0, "The deviation of `auto` must be at least 0, not {}{where}.", deviation)
+        margin = _DEVIATIONS_FROM_A_BOUND * deviation * (1 - 1e-12)  # exactly 3 passes, however 3 * 0.1 rounds
+        refuse(
+            (mean - margin < lower) | (mean + margin > upper),
+            "`auto` draws around {} with a deviation of {}, which must be at least 3 deviations inside the bounds "
+            "{} and {}{where}. Choose another start: `auto(mean, deviation)`.",
+            *(mean, deviation, lower, upper),
+        )
+        normal = next(form for form in FUNCTIONS["random.normal"] if form.parameters)
+        streams = branch(np.int64(evaluator.context.next_stream(evaluator.store)), np.arange(size))
+        start = normal.compute(streams, mean, deviation) if deviation.any() else mean
+    start = np.nan_to_num(np.clip(np.broadcast_to(start, size), lower, upper))
+    return Parameter(variable, span, start, lower if parameter.lower else None, upper if parameter.upper else None)

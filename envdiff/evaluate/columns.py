@@ -1,0 +1,213 @@
+"""Evaluates expressions on whole columns. Each is computed in its own table, then broadcast to where it is used."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from envdiff import limits
+from envdiff.blame import cause_and_cure, excerpt, listed
+from envdiff.check import tree
+from envdiff.context import Context
+from envdiff.errors import EnvdiffError, Span
+from envdiff.evaluate.aggregates import aggregate
+from envdiff.evaluate.demand import Demand
+from envdiff.evaluate.lookups import look_up
+from envdiff.evaluate.scans import run_each
+from envdiff.library import Function
+from envdiff.spelling import quote
+from envdiff.tables.calling import call
+from envdiff.tables.schema import LINE_NUMBER, SCALAR, Table, Variable
+from envdiff.tables.store import Store
+from envdiff.tape.hashing import branch
+from envdiff.tape.tabulate import lines_from_zero
+from envdiff.values import Array, Column, chosen, zero
+from envdiff.walker import Walker, never_assigned
+
+
+class Columns(Walker[Column]):
+    def __init__(self, store: Store, context: Context) -> None:
+        super().__init__()
+        self.store, self.context = store, context
+        self.table = SCALAR  # in which the value being computed is wanted
+        self.demand = Demand(SCALAR)
+        self.in_function = False
+        self._blaming = False
+
+    def finite(self, expression: tree.Expression, table: Table) -> list[Column]:
+        """The values of what is about to be assigned, shown or written: scalars, or vectors over the table."""
+        limits.require_memory(8 * self.store.sizes[table], f"A column of `{table.name}`", expression.span)
+        draws, faulty = self.store.draws, np.array(False)
+        with self.within(table, Demand(table)):
+            columns = self.several(expression)
+            for column in columns:
+                if column.values.dtype.kind == "f" and not np.isfinite(column.values).all():
+                    faulty = faulty | ~np.isfinite(column.values)
+            if self.first_demanded(faulty) is not None:
+                # Computing it again, with a check after each operation, keeps the usual case fast.
+                self.store.draws, self._blaming, self.demand = draws, True, Demand(table, faulty)
+                self.several(expression)
+                raise EnvdiffError(f"`{excerpt(expression.span)}` is not finite.", expression.span)
+        return columns
+
+    def vector(self, expression: tree.Expression, table: Table) -> Column:
+        return self.store.full(self.finite(expression, table)[0], table)
+
+    def scalar(self, expression: tree.Expression) -> Any:
+        """The value as a Python object, whatever the filters."""
+        filters = self.store.filters
+        self.store.filters = tuple(each for each in filters if each[0] is not SCALAR)
+        value = self.finite(expression, SCALAR)[0].to_numpy().item()
+        self.store.filters = filters
+        return value
+
+    @contextmanager
+    def within(self, table: Table, demand: Demand | None = None) -> Iterator[None]:
+        outer = self.table, self.demand
+        self.table, self.demand = table, demand or self.demand
+        yield
+        self.table, self.demand = outer
+
+    def only_if(self, condition: Column, outcome: bool) -> Any:
+        return self.within(self.table, Demand(self.table, condition.values == outcome, self.demand))
+
+    def first_demanded(self, lines: Array) -> int | None:
+        if not lines.any():
+            return None
+        demanded = lines & self.demand.on(self.table, self.store)
+        return int(demanded.argmax()) if demanded.any() else None
+
+    def fail_on(self, lines: Array, span: Span, message: Callable[[int, str], str]) -> None:
+        """Raises if one of these lines matters. The message gets the line, and a phrase that says which it is."""
+        if (line := self.first_demanded(lines)) is not None:
+            where = "" if self.table is SCALAR else f" on line {line + 1:,} of `{self.table.name}`"
+            raise EnvdiffError(message(line, where), span)
+
+    def _home(self, expression: tree.Expression) -> Table:
+        if self.in_function or len(expression.tables) > 1:
+            return self.table
+        return expression.tables[0] if expression.tables else SCALAR
+
+    def value(self, expression: tree.Expression) -> Column:
+        home, outer = self._home(expression), self.table
+        self.table = home
+        column = self._compute(expression)
+        if self._blaming:
+            self._blame(expression.span, column, None, ())
+        self.table = outer
+        return self.store.spread(column, home, outer)
+
+    def several(self, expression: tree.Expression) -> list[Column]:
+        if isinstance(expression, tree.Several):
+            return [self.value(item) for item in expression.items]
+        if not isinstance(expression, tree.Call | tree.Each):
+            return [self.value(expression)]
+        home = self._home(expression)
+        with self.within(home):
+            columns = self._call(expression) if isinstance(expression, tree.Call) else run_each(self, expression)
+        return [self.store.spread(column, home, self.table) for column in columns]
+
+    def _compute(self, expression: tree.Expression) -> Column:
+        match expression:
+            case tree.Constant():
+                return expression.value
+            case tree.Read():
+                return self.variable(expression.variable, expression.span)
+            case tree.Apply():
+                return self._apply(expression, [self.value(argument) for argument in expression.arguments])
+            case tree.Chain():
+                return self._chain(expression)
+            case tree.Cases():
+                return self._cases(expression)
+            case tree.Spread():
+                return self.value(expression.value)
+            case tree.Aggregate():
+                return aggregate(self, expression)
+            case tree.Lookup():
+                return look_up(self, expression)
+        return self.several(expression)[0]
+
+    def variable(self, variable: Variable, span: Span) -> Column:
+        if variable in self.locals:
+            return self.locals[variable]
+        if variable not in self.store.columns and variable.key != LINE_NUMBER:
+            raise never_assigned(variable, span)
+        return self.store.column(variable)
+
+    def number(self, expression: tree.Expression) -> float | None:
+        values = np.unique(self.value(expression).values)
+        return float(values[0]) if len(values) == 1 else None if len(values) else 0.0
+
+    def choose(self, condition: Column, then: Column, otherwise: Column, variable: Variable) -> Column:
+        return chosen(condition.values, then, otherwise)
+
+    def _call(self, call: tree.Call) -> list[Column]:
+        arguments, outer = [self.value(argument) for argument in call.arguments], self.in_function
+        self.in_function = True
+        results = self.call(call.function, arguments)
+        self.in_function = outer
+        return results
+
+    def _chain(self, chain: tree.Chain) -> Column:
+        """Stays upstream for as long as the operands do."""
+        final, table = self.table, self._home(chain.first)
+        with self.within(table):
+            column = self.value(chain.first)
+        for step in chain.steps:
+            home = final if table is final else self._home(step)
+            with self.within(home):
+                column = self._apply(step, [self.store.spread(column, table, home), self.value(step.arguments[1])])
+            table = home
+        return self.store.spread(column, table, final)
+
+    def _cases(self, cases: tree.Cases) -> Column:
+        undecided, outer = np.array(True), self.demand
+        result = zero(cases.type)
+        for condition, value in (*cases.cases, (None, cases.otherwise)):
+            self.demand = Demand(self.table, undecided, outer)
+            applies = undecided & self.value(condition).values if condition else undecided
+            self.demand = Demand(self.table, applies, outer)
+            if value is None:
+                message = "No case matches `{}`{}. Add a last one: `.. -> value`."
+                self.fail_on(
+                    applies, cases.span, lambda _, where, text=message: text.format(excerpt(cases.span), where)
+                )  # type: ignore[misc]
+            else:
+                result = chosen(applies, self.value(value), result)
+                undecided = undecided & ~applies
+        self.demand = outer
+        return result
+
+    def _apply(self, application: tree.Apply, arguments: Sequence[Column]) -> Column:
+        function, span = application.function, application.span
+
+        def on_fault(lines: Array, why: str) -> None:
+            self.fail_on(
+                lines, span, lambda line, where: f"`{excerpt(span)}` fails{where}: {why}.{_operands(arguments, line)}"
+            )
+
+        streams, count = None, None
+        if function.is_random:
+            stream = np.int64(self.context.next_stream(self.store))
+            count = None if self.table is SCALAR else self.store.sizes[self.table]
+            lines = (lambda _: np.int64(0)) if count is None else lines_from_zero(count)
+            streams = lambda block: branch(stream, lines(block))  # noqa: E731
+        column = call(function, arguments, on_fault, streams, count)
+        if self._blaming:
+            self._blame(span, column, function, arguments)
+        return column
+
+    def _blame(self, span: Span, column: Column, function: Function | None, arguments: Sequence[Column]) -> None:
+        def message(line: int, where: str) -> str:
+            operands = [each.widened().flat[line if each.values.ndim else 0] for each in arguments]
+            cause, cure = cause_and_cure(function, operands)
+            return f"`{excerpt(span)}` is not finite{where}: {cause}.{_operands(arguments, line)} {cure}"
+
+        self.fail_on(~np.isfinite(column.values), span, message)
+
+
+def _operands(arguments: Sequence[Column], line: int) -> str:
+    return listed([quote(each, line) for each in arguments])

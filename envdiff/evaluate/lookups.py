@@ -1,0 +1,44 @@
+"""Evaluates a lookup on whole columns."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from envdiff.blockwise import gather
+from envdiff.check import tree
+from envdiff.spelling import quote
+from envdiff.tables.keys import find_lines
+from envdiff.values import Column, Type, chosen, zero
+
+if TYPE_CHECKING:
+    from envdiff.evaluate.columns import Columns
+
+
+def look_up(evaluator: Columns, lookup: tree.Lookup) -> Column:
+    store, table = evaluator.store, lookup.variable.table
+    sought = {factor: [evaluator.value(key) for key in keys] for factor, keys in lookup.keys}
+    lines, found = np.array(0), np.array(store.sizes[table] > 0)
+    for factor in table.factors:
+        own = (
+            find_lines(store.key_columns(factor), sought[factor])
+            if factor in sought
+            else store.lines(evaluator.table, factor)
+        )
+        lines, found = own if factor is table else np.asarray(lines * store.sizes[factor] + own), found & (own >= 0)
+    if (kept := store.kept(table)) is not None:
+        found = found & gather(kept, lines)
+    column = evaluator.variable(lookup.variable, lookup.span)
+    values = column.holding(gather(column.values, lines)) if len(column) else zero(lookup.type)
+    if lookup.default:
+        with evaluator.only_if(Column(Type.BOOLEAN, np.asarray(found)), False):
+            default = evaluator.value(lookup.default)
+        return values if found.all() else chosen(found, values, default)
+
+    def message(line: int, where: str) -> str:
+        keys = ", ".join(quote(key, line) for each in sought.values() for key in each)
+        return f"`{table.name}` has no line with the key {keys}, which is looked up{where or ' here'}."
+
+    evaluator.fail_on(np.asarray(~found), lookup.span, message)
+    return values

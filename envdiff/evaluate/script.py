@@ -1,0 +1,105 @@
+"""Runs the statements of a checked script."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from envdiff.check import tree
+from envdiff.context import Context
+from envdiff.errors import EnvdiffError
+from envdiff.evaluate.blocks import prepare
+from envdiff.evaluate.columns import Columns
+from envdiff.evaluate.linking import cover, link, require_same_keys
+from envdiff.evaluate.tables import make_table
+from envdiff.evaluate.tiles import labelled, make_tile
+from envdiff.fitting.fit import fit
+from envdiff.fitting.problem import Problem
+from envdiff.outputs import Fit, Tile
+from envdiff.tables.schema import SCALAR
+from envdiff.tables.store import Store
+
+if TYPE_CHECKING:
+    from envdiff.files import PendingWrites
+
+
+class Script(Columns):
+    def __init__(self, store: Store, context: Context, before_fit: Callable[[Problem], None] | None = None) -> None:
+        super().__init__(store, context)
+        self.before_fit = before_fit
+        self.outputs: list[Tile | Fit] = []
+        self.writes: PendingWrites | None = None
+
+    def run_to_end(self, block: tree.Block) -> list[Any]:
+        """Returns the paths of the files written, which appear only now."""
+        try:
+            with np.errstate(all="ignore"):
+                self.run(block)
+            return self.writes.commit() if self.writes else []
+        finally:
+            if self.writes:
+                self.writes.discard()
+
+    def execute(self, statement: tree.Statement) -> None:
+        try:
+            self._execute(statement)
+        except MemoryError:
+            raise EnvdiffError("There is not enough memory for this.", statement.span) from None
+
+    def _execute(self, statement: tree.Statement) -> None:
+        match statement:
+            case tree.Filter():
+                self._filter(statement)
+            case tree.Make():
+                make_table(self, statement)
+            case tree.Drop():
+                self.store.drop(statement.table)
+            case tree.Link():
+                link(self, statement)
+            case tree.SameKeys():
+                require_same_keys(self, statement)
+            case tree.Cover():
+                cover(self, statement)
+            case tree.Fit():
+                self._fit(statement)
+            case tree.Show():
+                if statement.table is not SCALAR or self.store.kept(SCALAR) is None:
+                    self.outputs.append(make_tile(self, statement))
+            case tree.Write():
+                self._write(statement)
+            case _:
+                super().execute(statement)
+
+    def assign(self, statement: tree.Assign) -> None:
+        if self.in_function:
+            return super().assign(statement)
+        columns = self.finite(statement.value, statement.targets[0].table)
+        for variable, column in zip(statement.targets, columns, strict=True):
+            self.store.assign(variable, column)
+        return None
+
+    def _filter(self, statement: tree.Filter) -> None:
+        store, count = self.store, len(self.store.filters)
+        store.filters += ((statement.table, self.vector(statement.condition, statement.table).values),)
+        if statement.body is not None:
+            self.run(statement.body)
+            store.filters = store.filters[:count]
+            for child, parent in statement.links_to_drop:
+                store.unlink(child, parent)
+
+    def _fit(self, block: tree.Fit) -> None:
+        problem = prepare(self, block)
+        if self.before_fit:
+            self.before_fit(problem)
+        record, columns = fit(problem)
+        for variable, column in columns.items():
+            self.store.assign(variable, column)
+        self.outputs.append(record)
+
+    def _write(self, statement: tree.Write) -> None:
+        from envdiff.files import PendingWrites
+
+        self.writes = self.writes or PendingWrites(self.context.data)
+        self.writes.add(self.scalar(statement.path), labelled(self, statement.items, statement.table), statement.span)

@@ -1,0 +1,54 @@
+"""Lays a step's data out so that one line is one record: shuffled lines then miss the cache once, not per column."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from envdiff.blockwise import blocks
+from envdiff.fitting.step import Step
+from envdiff.tape.builder import Builder, data
+from envdiff.tape.nodes import Buffer, Form, Kind, Node, Role
+from envdiff.values import Array, aligned_zeros
+
+_LINE = data("line", np.zeros(1, np.int32))  # stands for the column of the lines' own numbers
+
+
+def on_lines(step: Step, lines: Array | None, count: int, packs: bool) -> Step:
+    """The step with a *slot* as its input: a position in `lines`, which by default are all lines in order."""
+    if lines is None and not packs:
+        return step
+    nodes = list(step.builder.root.walk())
+    loads = {node: node.detail for node in nodes if packs and _is_column(node, step.line)}
+    uses_line = any(step.line in node.operands for node in nodes if node not in loads)
+    fields = _pack([*loads.values(), *[_LINE] * (uses_line and lines is not None)], lines, count)
+
+    builder = Builder()
+    slot = builder.input("slot")
+    copies: dict[Any, Any] = {step.line: builder.load(fields[_LINE], slot) if _LINE in fields else slot}
+    copies |= {node: builder.load(fields[buffer], slot) for node, buffer in loads.items()}
+    builder.copy(step.builder.root.nodes, copies)
+    return step.copied(builder, copies, slot)
+
+
+def _is_column(node: Node, line: Node) -> bool:
+    return node.op is Form.LOAD and node.detail.role is Role.DATA and node.operands[0] is line
+
+
+def _pack(columns: list[Buffer], lines: Array | None, count: int) -> dict[Buffer, Buffer]:
+    if not columns:
+        return {}
+    columns = sorted(columns, key=lambda column: -column.array.itemsize)
+    dtype = np.dtype([(str(number), column.array.dtype) for number, column in enumerate(columns)], align=True)
+    records = aligned_zeros(count, dtype)
+    for block in blocks(count):
+        chosen = block if lines is None else lines[block]
+        for number, column in enumerate(columns):
+            records[str(number)][block] = chosen if column is _LINE else column.array[chosen]
+    whole = Buffer("records", Role.DATA, Kind.NUMBER, records)
+    assert dtype.fields
+    return {
+        column: Buffer(column.name, Role.DATA, column.kind, records[name], field_of=(whole, dtype.fields[name][1]))
+        for column, name in zip(columns, dtype.fields, strict=True)
+    }

@@ -1,0 +1,124 @@
+"""Runs `mode: "parallel"`: rounds of shards side by side, with a merge of what they share after each."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from envdiff.engines import Kernel, Runner
+from envdiff.fitting.descent import Descent
+from envdiff.fitting.plan import Plan
+from envdiff.fitting.problem import History
+from envdiff.fitting.state import STEPS, Group
+from envdiff.tape.nodes import Buffer, Role, Tape
+from envdiff.values import Array, aligned_zeros
+
+_GAIN_GROWTH = 1.5
+
+
+class Shard:
+    """One shard's work, as a function of plain data. It knows nothing of threads, and survives pickling.
+
+    Run here, it updates the arrays that it was given. Run on a copy elsewhere, it returns that copy's.
+    """
+
+    def __init__(
+        self, tapes: list[Tape], engine: str, arrays: Mapping[Buffer, Array], stop: Array | None = None
+    ) -> None:
+        self.tapes, self.engine, self.arrays, self.stop = tapes, engine, dict(arrays), stop
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return Shard, (self.tapes, self.engine, self.arrays)
+
+    @functools.cached_property
+    def _runners(self) -> list[Runner]:
+        return [Kernel(tape, self.engine).runner(self.arrays, self.stop) for tape in self.tapes]
+
+    def __call__(self, cell: int, epoch: int) -> Outcome:
+        failures = [runner(cell, cell + 1, epoch, 1) for runner in self._runners]
+        return Outcome(failures[-1], list(self.arrays.values()))
+
+
+class Outcome(NamedTuple):
+    failure: int
+    arrays: list[Array]
+
+
+class Merge:
+    """Brings together the shards' copies of a group that they share.
+
+    Each entry moves by the mean of the moves of the shards that touched it, weighted by how often they did. Far from
+    the optimum that makes the progress of one shard only, so an entry that keeps its direction from round to round
+    gains speed, up to the sum of the moves. Once it turns back, it returns to the mean.
+    """
+
+    def __init__(self, group: Group, shards: int) -> None:
+        self.group = group
+        padded = -(-group.grid.size // 8) * 8  # no cache line in two copies
+        self.copies = aligned_zeros(shards * padded).reshape(shards, -1)[:, : group.grid.size]
+        self.copies[:] = group.state.array
+        self._gains, self._last_moves = (np.ones((len(group.grid), group.width)) for _ in range(2))
+        self._last_moves[:] = 0
+
+    def __call__(self) -> None:
+        group, width = self.group, self.group.width
+        changes = self.copies.reshape(len(self.copies), *group.grid.shape) - group.grid
+        steps = changes[:, :, group.fields * width + STEPS, None]
+        total = steps.sum(axis=0)
+        change = (changes * (steps / np.maximum(total, 1))).sum(axis=0)
+        moves = change[:, :width]
+        most = total / np.maximum(steps.max(axis=0), 1)
+        grown = np.where(moves * self._last_moves > 0, self._gains * _GAIN_GROWTH, 1)
+        self._gains = np.where(total > 0, np.minimum(grown, most), self._gains)
+        self._last_moves = np.where(total > 0, moves, self._last_moves)
+        moves *= self._gains
+        change[:, group.fields * width + STEPS] = total[:, 0]
+        group.grid += change
+        lower, upper = (None if bound is None else bound[0].array.reshape(-1, width) for bound in group.bounds)
+        if lower is not None or upper is not None:
+            np.clip(group.grid[:, :width], lower, upper, out=group.grid[:, :width])
+        self.copies[:] = group.state.array
+
+
+class ParallelDescent(Descent):
+    def __init__(self, plan: Plan, history: History) -> None:
+        assert plan.strata
+        self.strata = plan.strata
+        super().__init__(plan, history)
+        shared = [group for group in plan.state.groups if not group.members.keys() <= self.strata.owners.keys()]
+        self.merges = [Merge(group, self.strata.shards) for group in shared]
+        tapes = [self.shuffle.tape, self.kernel.tape] if self.order else [self.kernel.tape]
+        common = {self.order, self.totals_buffer, *(group.state for group in plan.state.groups)}
+        written = [buffer for buffer in self.kernel.tape.buffers() if buffer.role is Role.STATE]
+        self.shards = []
+        for number in range(self.strata.shards):
+            arrays = {
+                each: each.array if each in common else aligned_zeros(len(each.array), each.array.dtype)
+                for each in written
+            }
+            arrays |= {merge.group.state: merge.copies[number] for merge in self.merges}
+            self.shards.append(Shard(tapes, plan.engine, arrays, plan.workers.stop))
+
+    def _edges(self) -> tuple[Array, Array]:
+        return self.strata.edges, self.strata.edges
+
+    def _epochs_at_once(self) -> int:
+        return 1
+
+    def run(self, first_epoch: int, epochs: int) -> Array:
+        rounds = (len(self.edges) - 1) // len(self.shards)
+        for number in range(rounds):
+            first = number * len(self.shards)
+            tasks = [functools.partial(shard, first + n, first_epoch) for n, shard in enumerate(self.shards)]
+            for shard, outcome in enumerate(self.plan.workers.run(tasks, self.epoch_seconds / rounds)):
+                if outcome.failure >= 0:
+                    for merge in self.merges:
+                        merge.group.state.array[:] = merge.copies[shard]
+                    raise self.failure(outcome.failure, first_epoch)
+            for merge in self.merges:
+                merge()
+            self.history.report((number + 1) % rounds / rounds)
+        return self.means(1)

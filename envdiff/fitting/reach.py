@@ -1,0 +1,89 @@
+"""Which entries of a parameter a step touches, read off the shape of the tape.
+
+A parameter is seen as a grid whose rows are touched whole. A scalar or a whole vector is one row; a column of an
+upstream table has rows of one entry; a slice of a cross is a row. Anything else is *scattered*: rows of one entry,
+known only as the inner loops run.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from typing import NamedTuple
+
+from envdiff.fitting.problem import Problem
+from envdiff.fitting.step import Step
+from envdiff.record.sources import is_size_compiled_in
+from envdiff.tables.schema import Table
+from envdiff.tape.nodes import Buffer, Form, Node, known
+from envdiff.tape.primitives import pair
+
+
+class Reach(NamedTuple):
+    row_count: int
+    width: int
+    rows: tuple[tuple[Node, Node], ...] = ()  # each row that a line touches, with its condition. Empty if one row
+    is_scattered: bool = False
+    has_fixed_width: bool = True
+    row_operand: int | None = None  # for a slice: which operand of the entry's `pair` is the row
+
+    @property
+    def is_global(self) -> bool:
+        """Every line touches all of it."""
+        return not self.rows and not self.is_scattered
+
+    def split(self, entry: Node) -> tuple[Node | int, Node | int]:
+        """An entry's row and column."""
+        if self.row_operand is not None:
+            return entry.operands[self.row_operand], entry.operands[2 - self.row_operand]
+        return (0, entry) if self.is_global else (entry, 0)
+
+
+def reaches(step: Step, problem: Problem) -> dict[Buffer, Reach]:
+    """For each parameter that the step refers to."""
+    touches = defaultdict(list)
+    for node in step.builder.root.walk():
+        if node.op is Form.TOUCH:
+            touches[node.detail].append(node.operands)
+    found = {}
+    for parameter, buffer in zip(problem.parameters, step.parameters, strict=True):
+        if buffer in touches:
+            found[buffer] = _reach(
+                list(dict.fromkeys(touches[buffer])), parameter.variable.table, len(buffer.array), problem
+            )
+    return found
+
+
+def _is_every_line(index: Node) -> bool:
+    if index.op is pair:
+        return _is_every_line(index.operands[0]) and _is_every_line(index.operands[2])
+    if index.op is Form.LOAD and index.detail.is_order:
+        index = index.operands[0]
+    return index.op is Form.LOOP and index.detail.turns.is_whole_table
+
+
+def _is_outside_loops(*nodes: Node) -> bool:
+    return all(node.block.depth == 0 for node in nodes)
+
+
+def _reach(touches: list[tuple[Node, Node]], table: Table, size: int, problem: Problem) -> Reach:
+    if any(known(live) and (_is_every_line(entry) or (known(entry) == 0 and size == 1)) for entry, live in touches):
+        return Reach(1, size, has_fixed_width=is_size_compiled_in(table, size))
+    if all(_is_outside_loops(*touch) for touch in touches):
+        return Reach(size, 1, tuple(touches))
+    for row, column in ((0, 2), (2, 0)):
+        if (
+            all(
+                entry.op is pair
+                and _is_outside_loops(entry.operands[row], live)
+                and _is_every_line(entry.operands[column])
+                for entry, live in touches
+            )
+            and problem.store.sizes[table]
+        ):
+            side = table.sides[column // 2]
+            width, rows = (
+                problem.store.sizes[side],
+                dict.fromkeys((entry.operands[row], live) for entry, live in touches),
+            )
+            return Reach(size // width, width, tuple(rows), False, is_size_compiled_in(side, width), row)
+    return Reach(size, 1, is_scattered=True)

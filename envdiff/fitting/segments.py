@@ -1,0 +1,57 @@
+"""Cuts the lines of an epoch into segments, and records the loops over them.
+
+Segments depend on the data alone. Each has its own totals, added up in a fixed order, so no result depends on which
+thread ran which segment.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import NamedTuple
+
+import numpy as np
+
+from envdiff.tape.builder import Builder, data
+from envdiff.tape.nodes import Node, Turns
+from envdiff.values import Array
+
+_SECONDS = 0.0002
+LINES_AT_ONCE = 16  # the most that lanes take, so a failure is at most this far past the position reported
+
+
+def even_edges(first: int, end: int, seconds_per_line: float, batch: int = 1) -> Array:
+    unit = LINES_AT_ONCE if batch == 1 else batch
+    length = unit * max(1, round(_SECONDS / seconds_per_line / unit))
+    return np.append(np.arange(first, end, min(length, end - first)), end)
+
+
+class Segment(NamedTuple):
+    number: Node
+    first: Node  # its first position
+    count: Node
+    turns: Turns
+    epoch: Node
+    offset: Node  # of this epoch's positions, when one call runs several epochs
+    row: Node  # of its totals
+
+
+@contextmanager
+def each_segment(builder: Builder, edges: Array, epochs_inside: bool = False) -> Iterator[Segment]:
+    """Gives the tape its inputs: a range of segments, and a range of epochs.
+
+    With `epochs_inside`, a segment goes through all the epochs while its lines are in the cache.
+    """
+    first, end, first_epoch, epochs = map(builder.input, ("first segment", "end segment", "first epoch", "epochs"))
+    bounds, largest = data("edges", edges), int(np.diff(edges).max())
+    segment_count, positions = builder.setting("segments", len(edges) - 1), builder.setting("positions", edges[-1])
+    counts = [end - first, epochs] if epochs_inside else [epochs, end - first]
+    with ExitStack() as loops:
+        turns = [loops.enter_context(builder.loop(count, Turns(1, 1), ordered=True)) for count in counts]
+        epoch, number = turns[::-1] if epochs_inside else turns
+        start = builder.load(bounds, first + number)
+        count = builder.load(bounds, first + number + 1) - start
+        row = epoch * segment_count + first + number
+        yield Segment(
+            first + number, start, count, Turns(largest, largest), first_epoch + epoch, epoch * positions, row
+        )

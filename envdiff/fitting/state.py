@@ -1,0 +1,129 @@
+"""Where the parameters live during a fit.
+
+Entries that are always touched together share a row of one array, which holds their values, then their moments,
+then one clock for them all. So a step reads few cache lines, and updates neighbours in one vector.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from envdiff.fitting.problem import Parameter, Problem
+from envdiff.fitting.reach import Reach, reaches
+from envdiff.fitting.step import Step
+from envdiff.tape.builder import Builder, data, state
+from envdiff.tape.nodes import Buffer, Node, Operand, Turns
+from envdiff.values import Array, aligned_zeros
+
+_VECTOR = 4  # wide rows are padded to a multiple of this
+VALUE, MOMENTUM, VARIANCE = range(3)
+STEPS, MOMENTUM_DECAY, VARIANCE_DECAY = range(3)  # the clock: how often the row was updated, and the betas' powers
+
+
+def _padded(count: int) -> int:
+    return -(-count // _VECTOR) * _VECTOR
+
+
+class Group:
+    """Parameters with the same reach. A last, spare row takes the touches of lookups that found nothing."""
+
+    def __init__(self, reach: Reach, members: dict[Buffer, Parameter], method: str) -> None:
+        self.reach, self.members = reach, members
+        self.columns = {buffer: number * reach.width for number, buffer in enumerate(members)}
+        used = len(members) * reach.width
+        self.is_wide = used > 1 or not reach.has_fixed_width
+        self.width = _padded(used) if self.is_wide else 1
+        self.fields, clock = {"adam": (3, 3), "sgd": (1, 1)}.get(method, (1, 0))
+        self.tail = _padded(clock) if self.is_wide else clock
+        self.state = state("state", aligned_zeros((reach.row_count + 1) * (self.fields * self.width + self.tail)))
+        self.grid = self.state.array.reshape(reach.row_count + 1, -1)
+        self.clocks = self.grid[:, self.fields * self.width :]
+        self.clocks[:, MOMENTUM_DECAY:] = 1
+        for buffer, parameter in members.items():
+            self.entries(self.grid, buffer)[:] = self.shaped(parameter.start)
+        self.gradient = state("gradient", aligned_zeros((reach.row_count + 1) * self.width))
+        self.bounds = [self._bound(side) for side in (0, 1)]
+
+    def entries(self, grid: Array, buffer: Buffer) -> Array:
+        """A view of one member in a grid with this group's columns, with its entries in table order."""
+        first = self.columns[buffer]
+        view = grid[: self.reach.row_count, first : first + self.reach.width]
+        return view.T if self.reach.row_operand == 2 else view
+
+    def shaped(self, values: Array) -> Array:
+        shape = (self.reach.row_count, self.reach.width)
+        return values.reshape(shape[::-1] if self.reach.row_operand == 2 else shape) if len(values) else np.zeros(1)
+
+    def _bound(self, side: int) -> tuple[Buffer, bool] | None:
+        """The bounds by column, and whether they differ by row."""
+        given = {buffer: (each.lower, each.upper)[side] for buffer, each in self.members.items()}
+        if all(bound is None for bound in given.values()):
+            return None
+        by_row = any(bound is not None and bound.ndim for bound in given.values())
+        grid = np.full((self.reach.row_count + 1 if by_row else 1, self.width), np.inf if side else -np.inf)
+        for buffer, bound in given.items():
+            if bound is not None:
+                self.entries(grid, buffer)[:] = self.shaped(bound) if bound.ndim else bound
+        return data("bound", grid.ravel()), by_row
+
+
+class Addresses:
+    """A group's indices on one tape."""
+
+    def __init__(self, group: Group, builder: Builder) -> None:
+        self.group = group
+        fixed = group.reach.has_fixed_width
+        self.width = (
+            builder.constant(group.width) if fixed else builder.setting("vectors", group.width // _VECTOR) * _VECTOR
+        )
+        self.stride = self.width * group.fields + group.tail
+        self.turns = Turns(group.width, group.width)
+
+    def field(self, row: Operand, field: int, column: Operand) -> Node:
+        return self.stride * row + self.width * field + column
+
+    def clock(self, row: Operand, part: int) -> Node:
+        return self.field(row, self.group.fields, part)
+
+    def flat(self, row: Operand, column: Operand) -> Node:
+        """In an array with one number for each entry."""
+        return self.width * row + column
+
+
+class State:
+    def __init__(self, step: Step, problem: Problem) -> None:
+        self.parameters = dict(zip(step.parameters, problem.parameters, strict=True))
+        sharing: dict[object, tuple[Reach, dict[Buffer, Parameter]]] = {}
+        for buffer, reach in reaches(step, problem).items():
+            shares = reach.width == 1 and reach.has_fixed_width and not reach.is_scattered
+            sharing.setdefault(reach if shares else buffer, (reach, {}))[1][buffer] = self.parameters[buffer]
+        self.groups = [Group(reach, members, problem.method) for reach, members in sharing.values()]
+        self.group_of = {buffer: group for group in self.groups for buffer in group.members}
+
+    def gathered(self, grids: dict[Group, Array], absent: Sequence[Array]) -> list[Array]:
+        """For each parameter, its entries of its group's grid."""
+        return [
+            group.entries(grids[group], buffer).flatten()[: len(other)]
+            if (group := self.group_of.get(buffer))
+            else other
+            for buffer, other in zip(self.parameters, absent, strict=True)
+        ]
+
+    def values(self) -> list[Array]:
+        return self.gathered(
+            {group: group.grid for group in self.groups}, [each.start for each in self.parameters.values()]
+        )
+
+    def set_values(self, values: Sequence[Array]) -> None:
+        for buffer, each in zip(self.parameters, values, strict=True):
+            if group := self.group_of.get(buffer):
+                group.entries(group.grid, buffer)[:] = group.shaped(each)
+
+    def zeros(self) -> list[Array]:
+        return [np.zeros(len(each.start)) for each in self.parameters.values()]
+
+    def step_counts(self) -> list[Array]:
+        grids = {group: np.broadcast_to(group.clocks[:, :1], (len(group.grid), group.width)) for group in self.groups}
+        return self.gathered(grids, self.zeros())

@@ -1,0 +1,103 @@
+"""Lists the rows that a step touches, so that each is updated once however often the step reaches it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from envdiff.fitting.state import Addresses
+from envdiff.fitting.step import Step
+from envdiff.fitting.update import Update
+from envdiff.tape.builder import Builder, state
+from envdiff.tape.cost import executions
+from envdiff.tape.nodes import Form, Kind, Node, Turns
+from envdiff.tape.primitives import equal, select, to_number
+from envdiff.tape.prune import needed_by
+
+
+class _List:
+    def __init__(self, builder: Builder, at: Addresses, typical: float, is_single: bool) -> None:
+        self.builder, self.at, reach = builder, at, at.group.reach
+        rows = reach.row_count + 1
+        self.turns = Turns(rows, min(typical, rows))
+        self.spare_row = builder.setting("spare", reach.row_count)
+        self.rows = builder.scratch("touched", self.spare_row + 2, rows + 1, Kind.INDEX)
+        self.length = builder.cell("length", 0)
+        self.is_single = is_single
+        self.line_counts = state("line_counts", np.zeros(rows, np.int32))
+        # Where one line can reach a row twice, the row remembers the last line that counted.
+        repeats = not is_single and (reach.is_scattered or len(reach.rows) > 1)
+        self.last_slots = state("last_slots", np.zeros(rows, np.int32)) if repeats else None
+
+    def note(self, row: Node, live: Node, slot: Node) -> None:
+        builder, one = self.builder, self.builder.constant(1)
+        row = select(live, row, self.spare_row)
+        count, length = builder.load(self.line_counts, row), builder.load(self.length)
+        builder.store(self.rows, length, row)  # overwritten by the next one, unless it is new
+        builder.store(self.length, 0, length + select(equal(count, 0), one, 0))
+        increase = one
+        if self.last_slots:
+            increase = select((count > 0) & equal(builder.load(self.last_slots, row), slot), 0, one)
+            builder.store(self.last_slots, row, slot)
+        builder.store(self.line_counts, row, one if self.is_single else count + increase)
+
+    def update(self, update: Update) -> None:
+        builder, gradient = self.builder, self.at.group.gradient
+        with builder.loop(builder.load(self.length), self.turns, ordered=self.is_single) as index:
+            row = builder.load(self.rows, index)
+            share = 1.0 if self.is_single else 1.0 / to_number(builder.load(self.line_counts, row))
+            builder.store(self.line_counts, row, 0)
+
+            def take_gradient(column: Node) -> Node:
+                total = builder.load(gradient, self.at.flat(row, column))
+                builder.store(gradient, self.at.flat(row, column), 0.0)
+                return total * share
+
+            update.row(self.at, row, take_gradient)
+
+
+class Touched:
+    """The lists of one step, for the groups that need one."""
+
+    def __init__(self, builder: Builder, step: Step, groups: Sequence[Addresses], batch: int, is_single: bool) -> None:
+        self.builder, self.step = builder, step
+        self.touches = {node: n for node, n in executions(step.builder.root) if node.op is Form.TOUCH} if groups else {}
+        self.lists = [
+            _List(
+                builder,
+                at,
+                batch * sum(n for node, n in self.touches.items() if node.detail in at.group.members),
+                is_single,
+            )
+            for at in groups
+        ]
+
+    def note(self, slot: Node, epoch: Node, read_parameters: Callable[[Node, dict[Any, Any]], Any]) -> None:
+        """Copies just the part of the step that finds the rows. Apart from it, the rest can run in lanes."""
+        builder, root = self.builder, self.step.builder.root
+        scattered = {
+            buffer: each for each in self.lists if each.at.group.reach.is_scattered for buffer in each.at.group.members
+        }
+        rows = [node for each in self.lists for row in each.at.group.reach.rows for node in row]
+        needed = needed_by(root, [*rows, *(node for node in self.touches if node.detail in scattered)])
+        copies: dict[Any, Any] = {node: None for node in root.walk() if node not in needed}
+        copies |= {self.step.line: slot, self.step.epoch: epoch}
+
+        def rewrite(node: Node, operands: tuple[Node, ...]) -> Any:
+            if node.op is Form.TOUCH:
+                scattered[node.detail].note(operands[0], operands[1], slot)
+            return read_parameters(node, copies)
+
+        builder.copy(root.nodes, copies, rewrite)
+        for node in needed:
+            if node.op is Form.LOOP and copies[node].op is Form.LOOP:
+                copies[node].detail.ordered = True
+        for each in self.lists:
+            for row, live in each.at.group.reach.rows:
+                each.note(copies[row], copies[live], slot)
+
+    def update_all(self, update: Update) -> None:
+        for each in self.lists:
+            each.update(update)

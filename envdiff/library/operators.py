@@ -1,0 +1,34 @@
+"""The operators. `and`, `or` and `if` are not here, because they decide which operand matters."""
+
+from __future__ import annotations
+
+import operator
+
+from envdiff.library.registry import define
+from envdiff.tape.nodes import Operand
+from envdiff.tape.primitives import equal, modulo, power, select
+from envdiff.values import CALENDAR_TYPES, Type
+
+define("+(a, b)", "Adds.")(operator.add)
+define("-(a, b)", "Subtracts.")(operator.sub)
+define("*(a, b)", "Multiplies.")(operator.mul)
+define("/(a, b)", "Divides.")(operator.truediv)
+define("^(a, b)", "Raises to a power.")(power)
+define("mod(a, b)", "The remainder of a division, with the sign of `b`.")(modulo)
+define("+(x)", "The number itself.")(lambda x: x)
+define("-(x)", "Changes the sign.")(operator.neg)
+define("not(x: boolean) -> boolean", "The opposite.")(operator.invert)
+
+
+@define("/.(a, b)", "Divides, and gives 0 when `b` is 0.")
+def _divide_or_zero(a: Operand, b: Operand) -> Operand:
+    return select(equal(b, 0.0), 0.0, a / b)
+
+
+for _type in Type:
+    _pair = f"(a: {_type}, b: {_type}) -> boolean"
+    define(f"=={_pair}", "Whether they are equal.")(equal)
+    define(f"!={_pair}", "Whether they differ.")(lambda a, b: ~equal(a, b))
+    if _type in (Type.NUMBER, Type.TEXT, *CALENDAR_TYPES):
+        for _symbol, _test in {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}.items():
+            define(f"{_symbol}{_pair}", "Compares.", on_python_values=_type is Type.TEXT)(_test)

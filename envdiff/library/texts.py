@@ -1,0 +1,99 @@
+"""Functions of text. They are called once for each distinct set of arguments, not once a line."""
+
+from __future__ import annotations
+
+import functools
+import math
+import re
+
+from envdiff.library.registry import define
+from envdiff.spelling import first_day, spell
+from envdiff.values import CALENDAR_TYPES, Type
+
+_define = functools.partial(define, on_python_values=True)
+
+_NUMBER = r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?"
+_NUMBER_FORMAT = r"([^0#]*)([0#][0#,]*)(?:\.([0#]*))?([^0#]*)"
+_MONTHS = "January February March April May June July August September October November December"
+_DAYS = "Monday Tuesday Wednesday Thursday Friday Saturday Sunday"
+
+_define("concat(a: text, ...) -> text", "The texts end to end.")(lambda *texts: "".join(texts))
+_define("lowercase(t: text) -> text", "The text in lower case.")(str.lower)
+_define("uppercase(t: text) -> text", "The text in upper case.")(str.upper)
+_define("trim(t: text) -> text", "The text without the spaces around it.")(str.strip)
+_define("contains(t: text, part: text) -> boolean", "Whether `part` occurs in the text.")(str.__contains__)
+_define("startsWith(t: text, part: text) -> boolean", "Whether the text starts with `part`.")(str.startswith)
+_define("endsWith(t: text, part: text) -> boolean", "Whether the text ends with `part`.")(str.endswith)
+_define("strlen(t: text)", "How many characters the text has.")(len)
+_define("min(a: text, b: text, ...) -> text", "The first text in code-point order.")(min)
+_define("max(a: text, b: text, ...) -> text", "The last text in code-point order.")(max)
+
+
+@_define("replace(t: text, old: text, new: text) -> text", "The text with each `old` replaced by `new`.")
+def _replace(text: str, old: str, new: str) -> str:
+    return text.replace(old, new) if old else text
+
+
+@_define("substr(t: text, start, count) -> text", "At most `count` characters from `start`, counted from 0.")
+@_define("substr(t: text, start) -> text", "The rest from `start`, counted from 0, or from the end if negative.")
+def _substr(text: str, start: float, count: float = 2.0**53) -> str:
+    if not (start.is_integer() and count.is_integer() and count >= 0):
+        raise ValueError("the start and the count must be whole numbers, and the count at least 0")
+    return text[int(start) :][: int(count)]
+
+
+@_define("parseNumber(t: text)", "The number that the text spells, with a point for decimals.")
+def _parse_number(text: str) -> float:
+    if not re.fullmatch(_NUMBER, text.strip()):
+        raise ValueError("this text is not a number")
+    return float(text)
+
+
+def _plain(type_: Type, value: float) -> str:
+    if type_ is not Type.TEXT and not math.isfinite(value):
+        raise ValueError("the value is not finite")
+    return spell(type_, value)
+
+
+@_define(
+    "text(x, format: text) -> text",
+    "A number in a format such as `0.00`, `000`, `#,##0.0#` or `0.0%`: `0` is a digit, `#` a digit if needed.",
+)
+def _format_number(value: float, pattern: str) -> str:
+    parts = re.fullmatch(_NUMBER_FORMAT, pattern)
+    if not parts:
+        raise ValueError("a number's format looks like `0.00`, `#,##0` or `0.0%`")
+    _plain(Type.NUMBER, value)
+    before, integers, decimals, after = parts.groups("")
+    value *= 100 if "%" in before + after else 1
+    whole, _, fraction = f"{abs(value):.{len(decimals)}f}".partition(".")
+    fraction = fraction.rstrip("0").ljust(decimals.count("0"), "0")
+    whole = whole.zfill(integers.count("0"))
+    if "," in integers:
+        whole = re.sub(r"(?<=\d)(?=(\d{3})+$)", ",", whole)
+    sign = "-" if value < 0 and (whole + fraction).strip("0,") else ""
+    return f"{sign}{before}{whole}{'.' if fraction else ''}{fraction}{after}"
+
+
+def _format_calendar(type_: Type, value: float, pattern: str) -> str:
+    _plain(type_, value)
+    day = first_day(type_, value)
+    year = day.isocalendar().year if type_ is Type.WEEK else day.year
+    month, weekday = _MONTHS.split()[day.month - 1], _DAYS.split()[day.weekday()]
+    fields = {
+        "yyyy": f"{year:04}", "yy": f"{year % 100:02}", "ww": f"{day.isocalendar().week:02}",
+        "MMMM": month, "MMM": month[:3], "MM": f"{day.month:02}", "M": str(day.month),
+        "dddd": weekday, "ddd": weekday[:3], "dd": f"{day.day:02}", "d": str(day.day),
+    }  # fmt: skip
+    if not re.search("|".join(fields), pattern) or re.search("mm|DD|YY", pattern):
+        raise ValueError("a date's format looks like `yyyy-MM-dd`, in these very capitals")
+    return re.sub("|".join(fields), lambda field: fields[field[0]], pattern)
+
+
+for _type in Type:
+    _define(f"text(x: {_type}) -> text", "The value as text.")(functools.partial(_plain, _type))
+for _type in CALENDAR_TYPES:
+    _define(
+        f"text(x: {_type}, format: text) -> text",
+        "A date in a format made of `yyyy yy MMMM MMM MM M dddd ddd dd d`, and `ww` for the ISO week.",
+    )(functools.partial(_format_calendar, _type))

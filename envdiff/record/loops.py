@@ -1,0 +1,192 @@
+"""Loops over the lines of a table that belong to the observation, and scratch space with one slot for each."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+
+import numpy as np
+
+from envdiff.errors import EnvdiffError, Span
+from envdiff.record.places import Place, Value, at
+from envdiff.record.sources import Sources
+from envdiff.tables.keys import ordering
+from envdiff.tables.schema import SCALAR, Table
+from envdiff.tape.nodes import Buffer, Kind, Node, Operand, Turns, known
+from envdiff.tape.primitives import equal, select
+from envdiff.tape.tabulate import NotData, lines_from_zero, tabulate
+from envdiff.values import Array
+
+
+class Segments:
+    """The kept lines of a table, in order, split by their line in an upstream table: the anchor."""
+
+    def __init__(self, sources: Sources, table: Table, anchor: Table, keys: Sequence[Array] = ()) -> None:
+        store = sources.store
+        self.sources, self.table, self.anchor = sources, table, anchor
+        groups, kept = store.lines(table, anchor), store.kept_lines(table)
+        if kept is not None:
+            groups, keys = groups[kept], [key[kept] for key in keys]
+        self.order = ordering([groups, *keys]) if kept is None else kept[ordering([groups, *keys])]
+        counts = np.bincount(groups, minlength=store.sizes[anchor])
+        self.starts = np.concatenate([[0], np.cumsum(counts)])
+        self.is_table_order = kept is None and bool((self.order[1:] > self.order[:-1]).all())
+        self.turns = Turns(
+            int(counts.max(initial=0)), len(groups) / max(len(counts), 1), anchor is SCALAR and kept is None
+        )
+
+    def start(self, place: Place, offset: int = 0) -> Node:
+        if self.anchor is SCALAR and not offset:
+            return self.sources.builder.constant(0)
+        return self.sources.load(
+            (self, "starts"), "starts", lambda: self.starts, Kind.INDEX, place.line(self.anchor) + offset
+        )
+
+    def count(self, place: Place) -> Node:
+        return self.sources.size(self.table) if self.turns.is_whole_table else self.start(place, 1) - self.start(place)
+
+    def line(self, position: Node) -> Node:
+        if self.is_table_order:
+            return position
+        order = self.sources.once(
+            self, lambda: replace(self.sources.buffer("order", self.order, Kind.INDEX), is_order=True)
+        )
+        return self.sources.builder.load(order, position)
+
+    def rank(self, home: Place, place: Place) -> Node:
+        """How many lines of its segment come before the place's line."""
+        if self in place.turns and place.pins.get(self.table) is self.line(self.start(home) + place.turns[self]):
+            return place.turns[self]
+
+        def ranks() -> Array:
+            ranks = np.zeros(self.sources.store.sizes[self.table], np.int32)
+            ranks[self.order] = np.arange(len(self.order)) - np.repeat(self.starts[:-1], np.diff(self.starts))
+            return ranks
+
+        return select(
+            place.live, self.sources.load((self, "ranks"), "ranks", ranks, Kind.INDEX, place.line(self.table)), 0
+        )
+
+
+class Loops:
+    """Loops that start from one place. `known` are the tables whose one line restricts the tables downstream."""
+
+    def __init__(self, home: Place, known: Sequence[Table]) -> None:
+        self.home, self.known = home, known
+        self.sources, self.builder, self.store = home.sources, home.sources.builder, home.sources.store
+
+    def anchors(self, table: Table) -> list[Table]:
+        reaches = self.store.links.reaches
+        found = [each for each in self.known if each is not SCALAR and reaches(table, each)]
+        found += [factor for factor in table.factors if factor in self.home.routes and factor not in found]
+        return [
+            each
+            for each in found
+            if not any(other is not each and reaches(other, each) and not reaches(each, other) for other in found)
+        ] or [SCALAR]
+
+    def segments(self, table: Table) -> Segments:
+        anchor = self.anchors(table)[0]
+        return self.sources.once((Segments, table, anchor), lambda: Segments(self.sources, table, anchor))
+
+    def axes(self, tables: Sequence[Table]) -> list[Table]:
+        return list(dict.fromkeys(axis for table in tables for axis in self.home.axes(table)))
+
+    def unit(self, table: Table, has_keys: bool) -> Table:
+        """The one table to loop over, where nested loops will not do."""
+        axes = self.home.axes(table)
+        return axes[0] if len(axes) == 1 and not has_keys else table
+
+    @contextmanager
+    def over(self, tables: Sequence[Table], reads: Collection[Table] = ()) -> Iterator[Place]:
+        """Nested loops in any order."""
+        place = self.home
+        with ExitStack() as loops:
+            for axis in self.axes(tables):
+                place = loops.enter_context(self._loop(place, self.segments(axis), False, 0))
+            yield self._filtered(place, (*tables, *reads))
+
+    @contextmanager
+    def along(
+        self, unit: Table, keys: Sequence[Array], reads: Collection[Table], ordered: bool = True, skip: Operand = 0
+    ) -> Iterator[tuple[Place, Node]]:
+        """One loop in the order of the keys. Also yields the turn."""
+        if unit in self.home.routes:
+            yield self.home, self.builder.constant(0)
+            return
+        segments = Segments(self.sources, unit, self.anchors(unit)[0], keys) if keys else self.segments(unit)
+        with self._loop(self.home, segments, ordered, skip) as place:
+            yield self._filtered(place, (unit, *reads)), place.turns[segments]
+
+    @contextmanager
+    def _loop(self, place: Place, segments: Segments, ordered: bool, skip: Operand) -> Iterator[Place]:
+        table, home = segments.table, self.home
+        with self.builder.loop(segments.count(home) - skip, segments.turns, ordered) as index:
+            turn = index + skip
+            line = segments.line(segments.start(home) + turn)
+            place = replace(place.pin(table, line), turns=place.turns | {segments: turn})
+            alone = Place(self.sources, {table: line}, place.live)
+            for anchor in self.anchors(table)[1:]:
+                place = place.only_if(equal(alone.line(anchor), home.line(anchor)))
+            yield place
+
+    def _filtered(self, place: Place, reads: Collection[Table]) -> Place:
+        """Applies the filters on pairs, which no one loop leaves out."""
+        reaches = self.store.links.reaches
+        for number, (table, mask) in enumerate(self.store.filters):
+            if table in self.home.routes or table not in place.routes or mask.all():
+                continue
+            if any(reaches(each, table) for each in reads) and not any(reaches(each, table) for each in place.pins):
+                kept = self.sources.load(("filter", number), "kept", mask.copy, Kind.BOOLEAN, place.line(table))
+                place = place.only_if(kept)
+        return place
+
+    def tabulate(self, value: Value, table: Table, span: Span) -> Array:
+        """A key's value on every line of the table. It is needed before the tape runs."""
+        store, size = self.store, self.store.sizes[table]
+        with self.builder.loop(size, Turns(size, 0), ordered=True) as line:  # never runs: nothing uses its result
+            node = at(value, self.home.pin(table, line))
+            given = {line: lines_from_zero(size)}
+            for other in self.home.routes:
+                if other is not SCALAR and store.links.reaches(table, other):
+                    given[self.home.line(other)] = store.lines(table, other).__getitem__
+        try:
+            return tabulate(node, size, given)
+        except NotData:
+            message = f"Here a key must follow from the data on the lines of `{table.name}` alone"
+            raise EnvdiffError(
+                f"{message}: not from a parameter, a draw, an aggregate or a kept variable.", span
+            ) from None
+
+
+class Slots:
+    """A numbering of the lines of some tables that belong to a place."""
+
+    def __init__(self, loops: Loops, tables: Sequence[Table]) -> None:
+        self.loops, self.home = loops, loops.home
+        self.axes = loops.axes(tables)
+        self.length: Node = math.prod(map(self._count, self.axes), start=loops.builder.constant(1))
+        self.capacity = math.prod(
+            loops.store.sizes[axis] if self._is_whole(axis) else loops.segments(axis).turns.largest
+            for axis in self.axes
+        )
+
+    def _is_whole(self, axis: Table) -> bool:
+        return self.loops.anchors(axis) == [SCALAR]
+
+    def _count(self, axis: Table) -> Node:
+        return self.loops.sources.size(axis) if self._is_whole(axis) else self.loops.segments(axis).count(self.home)
+
+    def slot(self, place: Place) -> Node:
+        slot = None
+        for axis in self.axes:
+            own = place.line(axis) if self._is_whole(axis) else self.loops.segments(axis).rank(self.home, place)
+            slot = own if slot is None else slot * self._count(axis) + own
+        return self.loops.builder.constant(0) if slot is None else slot
+
+    def scratch(self, name: str, kind: Kind = Kind.NUMBER, fill: object = None) -> Buffer:
+        if fill is None and self.loops.store.filters and known(self.length) != 1:
+            fill = 0  # the loops skip some slots
+        return self.loops.builder.scratch(name, self.length, self.capacity, kind, fill)

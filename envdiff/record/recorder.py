@@ -1,0 +1,253 @@
+"""Walks an expression and records it. What has one value at the present place is a node; the rest is a vector."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
+
+from envdiff import limits
+from envdiff.check import tree
+from envdiff.errors import EnvdiffError, Span
+from envdiff.library import Function
+from envdiff.record.lookups import find_line
+from envdiff.record.loops import Loops, Slots
+from envdiff.record.places import Place, Value, Vector, at, depth_of
+from envdiff.record.reductions import Reduction
+from envdiff.record.scans import record_each
+from envdiff.record.sources import Sources, as_number
+from envdiff.tables.schema import LINE_NUMBER, Table, Variable
+from envdiff.tables.store import Store
+from envdiff.tape.hashing import branch
+from envdiff.tape.nodes import Buffer, Form, Kind, Node, Origin
+from envdiff.tape.primitives import select
+from envdiff.tape.tabulate import NotData, tabulate
+from envdiff.values import Array, Type
+from envdiff.walker import Walker, never_assigned
+
+_DEEPEST_RECIPE = 40  # a deeper vector is computed and stored, so that nothing recurses on a script's length
+
+
+class Recorder(Walker[Value]):
+    def __init__(self, store: Store, stream: int, parameters: dict[Variable, Buffer]) -> None:
+        super().__init__()
+        self.store, self.parameters = store, parameters
+        self.sources = Sources(store)
+        self.builder = self.sources.builder
+        self.place = Place(self.sources, {}, self.builder.constant(True))
+        self.known: tuple[Table, ...] = ()
+        # The stream of random numbers at this place, made only if something is drawn.
+        self.stream: Callable[[], Node] = lambda: self.sources.once(
+            "stream", lambda: self.builder.setting("stream", stream)
+        )
+        self._draws = 0
+
+    @property
+    def loops(self) -> Loops:
+        return Loops(self.place, self.known)
+
+    def lift(self, tables: tree.Tables, compute: Callable[[Place], Node], *operands: Value) -> Value:
+        return Vector(tables, self.place, compute, depth_of(*operands)) if tables else compute(self.place)
+
+    def value(self, expression: tree.Expression) -> Value:
+        if self.builder.size > limits.TAPE_OPERATIONS:
+            message = f"This block takes more than {limits.TAPE_OPERATIONS:,} operations, which is the limit."
+            raise EnvdiffError(
+                f"{message} A `loop` is written out in full; `each` over a table is not.", expression.span
+            )
+        match expression:
+            case tree.Constant():
+                return self.sources.constant(expression.value)
+            case tree.Read(is_const=True):
+                return self.sources.constant(self.store.column(expression.variable))
+            case tree.Read():
+                return self._read(expression.variable, expression.tables, expression.span)
+            case tree.Apply():
+                return self.apply(expression, [self.value(argument) for argument in expression.arguments])
+            case tree.Chain():
+                value = self.value(expression.first)
+                for step in expression.steps:
+                    value = self.apply(step, [value, self.value(step.arguments[1])])
+                return value
+            case tree.Cases():
+                return self._cases(expression)
+            case tree.Spread():
+                inner = self.value(expression.value)
+                return self.lift(expression.tables, lambda place: at(inner, place), inner)
+            case tree.Aggregate():
+                return self._aggregate(expression)
+            case tree.Lookup():
+                return self._lookup(expression)
+        return self.several(expression)[0]
+
+    def several(self, expression: tree.Expression) -> list[Value]:
+        match expression:
+            case tree.Several():
+                return [self.value(item) for item in expression.items]
+            case tree.Call():
+                return self._call(expression)
+            case tree.Each():
+                return record_each(self, expression)
+        return [self.value(expression)]
+
+    def number(self, expression: tree.Expression) -> float | None:
+        try:
+            return float(tabulate(at(self.value(expression), self.place), 1, {})[0])
+        except NotData:
+            return None
+
+    def only_if(self, condition: Value, outcome: bool) -> AbstractContextManager[object]:
+        return nullcontext()  # a tape computes both sides, and the chain rule ignores the one that is not taken
+
+    def choose(self, condition: Value, then: Value, otherwise: Value, variable: Variable) -> Value:
+        parts = (condition, then, otherwise)
+        return self.lift(
+            self._varying(variable.table), lambda place: select(*(at(each, place) for each in parts)), *parts
+        )
+
+    def variable(self, variable: Variable, span: Span) -> Value:
+        return self._read(variable, self._varying(variable.table), span)
+
+    def _varying(self, table: Table) -> tree.Tables:
+        return () if table in self.place.routes else (table,)
+
+    def _read(self, variable: Variable, tables: tree.Tables, span: Span) -> Value:
+        if variable in self.locals:
+            local = self.locals[variable]
+            return local if tables else at(local, self.place)
+        if variable not in self.store.columns and variable.key != LINE_NUMBER and variable not in self.parameters:
+            raise never_assigned(variable, span)
+        return self.lift(tables, lambda place: self._entry(variable, place))
+
+    def _entry(self, variable: Variable, place: Place) -> Node:
+        line = place.line(variable.table)
+        if variable not in self.parameters:
+            return self.sources.column(variable, line)
+        self.builder.effect(Form.TOUCH, (line, place.live), self.parameters[variable])
+        return self.builder.load(self.parameters[variable], line)
+
+    def shallow(self, value: Value) -> Value:
+        """The same value, computed now if its recipe has grown deep."""
+        if isinstance(value, Node) or value.depth < _DEEPEST_RECIPE:
+            return value
+        slots = Slots(self.loops, value.tables)
+        stored = slots.scratch("vector", Kind.NUMBER)
+        with self.loops.over(value.tables) as place:
+            node = at(value, place)
+            self.builder.store(stored, slots.slot(place), as_number(node))
+
+        def load(place: Place) -> Node:
+            number = self.builder.load(stored, slots.slot(place))
+            return number > 0.0 if node.kind is Kind.BOOLEAN else number
+
+        return self.lift(value.tables, load)
+
+    def own_stream(self, tables: tree.Tables) -> Callable[[Place], Node]:
+        """For one more place in the script that draws: its stream on each line of these tables."""
+        self._draws += 1
+        outer, number = self.stream, self._draws
+
+        def stream(place: Place) -> Node:
+            node = branch(outer(), self.builder.constant(number))
+            for table in tables:
+                node = branch(node, place.line(table))
+            return node
+
+        return stream
+
+    def apply(self, call: tree.Apply, arguments: list[Value]) -> Value:
+        function, arguments = call.function, [self.shallow(argument) for argument in arguments]
+        stream = self.own_stream(call.tables) if function.is_random else None
+
+        def compute(place: Place) -> Node:
+            operands = [at(argument, place) for argument in arguments]
+            self.builder.origin = Origin(call.span, function, tuple(operands))
+            if function.on_python_values:
+                return self.sources.text_function(function, [each.type for each in call.arguments])(*operands)
+            result = function.compute(stream(place), *operands) if stream else function.compute(*operands)
+            return self._within_domain(function, operands, self.builder.node(result))
+
+        return self.lift(call.tables, compute, *arguments)
+
+    def _within_domain(self, function: Function, operands: Sequence[Node], result: Node) -> Node:
+        """Adds NaN where a rule is broken. A sum leaves the gradient alone."""
+        for rule in function.rules if result.kind is Kind.NUMBER else ():
+            result = result + select(function.test(rule, operands), 0.0, math.nan)
+        return result
+
+    def _cases(self, cases: tree.Cases) -> Value:
+        parts = [self.shallow(self.value(each)) for case in cases.cases for each in case]
+        otherwise = self.shallow(self.value(cases.otherwise)) if cases.otherwise else None
+
+        def compute(place: Place) -> Node:
+            nodes = [at(part, place) for part in parts]
+            result = self._failure(cases.type) if otherwise is None else at(otherwise, place)
+            self.builder.origin = Origin(cases.span, "no case matches", ())
+            for condition, then in zip(nodes[-2::-2], nodes[::-2], strict=True):
+                result = select(condition, then, result)
+            return result
+
+        return self.lift(cases.tables, compute, *parts, *([] if otherwise is None else [otherwise]))
+
+    def _failure(self, type_: Type) -> Node:
+        return self.builder.constant(False if type_ is Type.BOOLEAN else math.nan)
+
+    def _call(self, call: tree.Call) -> list[Value]:
+        arguments, stream = [self.shallow(self.value(each)) for each in call.arguments], self.own_stream(call.tables)
+
+        def results(place: Place) -> list[Value]:
+            operands = [at(argument, place) for argument in arguments]
+            outer = self.stream, self._draws
+            self.stream, self._draws = lambda: stream(place), 0
+            values = self.call(call.function, operands)
+            self.stream, self._draws = outer
+            return values
+
+        if not call.tables:
+            return results(self.place)
+        numbers = range(len(call.function.results))
+        return [self.lift(call.tables, lambda place, n=n: at(results(place)[n], place), *arguments) for n in numbers]  # type: ignore[misc]
+
+    def tabulated(self, keys: Sequence[tree.Expression], loops: Loops, table: Table, in_order: bool) -> list[Array]:
+        """Keys to group by, or to sort by, for which texts must be numbered in their order."""
+        arrays = [loops.tabulate(self.value(key), table, key.span) for key in keys]
+        glossary = self.sources.glossary
+        return [
+            glossary.column(key.type, each).values if in_order else each for key, each in zip(keys, arrays, strict=True)
+        ]
+
+    def _aggregate(self, aggregate: tree.Aggregate) -> Value:
+        value, default = self.value(aggregate.value), self.value(aggregate.default)
+        when = self.value(aggregate.when) if aggregate.when else self.builder.constant(True)
+        sought = [self.value(key) for key in aggregate.at]
+        restricts = aggregate.target in self.place.routes and aggregate.target not in self.known
+        loops = Loops(self.place, (*self.known, aggregate.target) if restricts else self.known)
+        by = self.tabulated(aggregate.by, loops, aggregate.source, in_order=False)
+        order = self.tabulated(aggregate.order, loops, aggregate.source, in_order=True) if aggregate.runs else []
+        origin = self.builder.origin = Origin(aggregate.span, None, ())
+        reduction = Reduction(aggregate, loops, value, when, by, order)
+
+        def compute(place: Place) -> Node:
+            keys, fallback = [as_number(at(key, place)) for key in sought], at(default, place)
+            self.builder.origin = origin
+            return reduction.result(place, keys, fallback)
+
+        return self.lift(aggregate.tables, compute, default, *sought)
+
+    def _lookup(self, lookup: tree.Lookup) -> Value:
+        variable, local = lookup.variable, self.locals.get(lookup.variable)
+        keys = {table: [self.shallow(self.value(key)) for key in each] for table, each in lookup.keys}
+        default = self.shallow(self.value(lookup.default)) if lookup.default else self._failure(lookup.type)
+
+        def compute(place: Place) -> Node:
+            sought = {table: [as_number(at(key, place)) for key in each] for table, each in keys.items()}
+            there, found = find_line(place, variable.table, sought)
+            if isinstance(local, Vector):
+                there = replace(there, pins=local.home.pins | there.pins)
+            value, fallback = self._entry(variable, there) if local is None else at(local, there), at(default, place)
+            self.builder.origin = Origin(lookup.span, "the key is missing", ())
+            return select(found, value, fallback)
+
+        operands = [*(key for each in keys.values() for key in each), default, *([] if local is None else [local])]
+        return self.lift(lookup.tables, compute, *operands)

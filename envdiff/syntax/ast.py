@@ -1,0 +1,290 @@
+"""The syntax tree: what a script says, before any name is resolved."""
+
+from __future__ import annotations
+
+from typing import NamedTuple, TypeAlias
+
+from envdiff.errors import Span
+
+
+class Name(NamedTuple):
+    span: Span
+    text: str
+
+    @property
+    def key(self) -> str:
+        return self.text.lower()
+
+
+class Literal(NamedTuple):
+    span: Span
+    value: float | bool | str
+
+
+class Interpolation(NamedTuple):
+    span: Span
+    parts: tuple[tuple[Expression, str | None], ...]  # each with its format
+
+
+class Reference(NamedTuple):
+    span: Span
+    table: Name | None
+    name: Name
+
+
+class AllLines(NamedTuple):
+    """`T.*`"""
+
+    span: Span
+    table: Name
+
+
+class Unary(NamedTuple):
+    span: Span
+    operator: Name
+    operand: Expression
+
+
+class Chain(NamedTuple):
+    """Operators of one level, applied from left to right."""
+
+    span: Span
+    first: Expression
+    rest: tuple[tuple[Name, Expression], ...]
+
+
+class Conditional(NamedTuple):
+    span: Span
+    cases: tuple[tuple[Expression, Expression], ...]
+    otherwise: Expression
+
+
+class Into(NamedTuple):
+    span: Span
+    value: Expression
+    table: Name
+
+
+class Option(NamedTuple):
+    """`name: value`, or a qualifier such as `default 0`."""
+
+    span: Span
+    name: Name
+    value: Expression
+
+
+class Call(NamedTuple):
+    span: Span
+    function: Name
+    arguments: tuple[Expression, ...]
+    qualifiers: tuple[Option, ...] = ()
+
+
+class Lookup(NamedTuple):
+    span: Span
+    column: Reference
+    keys: tuple[Expression | Option, ...]
+    qualifiers: tuple[Option, ...] = ()
+
+
+class Tuple(NamedTuple):
+    span: Span
+    items: tuple[Expression | Option, ...]
+
+
+class Range(NamedTuple):
+    span: Span
+    low: Expression | None
+    high: Expression | None
+
+
+class Match(NamedTuple):
+    span: Span
+    subject: Expression
+    arms: tuple[tuple[Expression | Range, Expression], ...]
+
+
+class Each(NamedTuple):
+    """`each T`, or `for x in T.X`, which has bindings and no table."""
+
+    span: Span
+    table: Name | None
+    bindings: tuple[tuple[Name, Expression], ...]
+    order: Expression | None
+    body: Block
+
+
+Expression: TypeAlias = (
+    Literal | Interpolation | Reference | AllLines | Unary | Chain | Conditional | Into | Call | Lookup | Tuple
+    | Match | Each
+)  # fmt: skip
+
+
+class Assignment(NamedTuple):
+    span: Span
+    targets: tuple[Reference, ...]
+    value: Expression
+    where: Expression | None = None
+    is_const: bool = False
+
+
+class Bare(NamedTuple):
+    span: Span
+    value: Expression
+
+
+class Return(NamedTuple):
+    span: Span
+    value: Expression
+
+
+class Keep(NamedTuple):
+    span: Span
+    variables: tuple[Reference, ...]
+
+
+class Loop(NamedTuple):
+    span: Span
+    counter: Name | None
+    turns: Expression | Range
+    body: Block
+
+
+class Branch(NamedTuple):
+    span: Span
+    condition: Expression
+    then: Block
+    otherwise: Block
+
+
+class Field(NamedTuple):
+    """`name: type`, as a function's parameter or a file's column."""
+
+    span: Span
+    header: Expression | None
+    name: Name
+    type: Name
+    is_optional: bool
+
+
+class Function(NamedTuple):
+    span: Span
+    modifiers: tuple[Name, ...]
+    name: Name
+    parameters: tuple[Field, ...]
+    body: Block
+
+
+class Head(NamedTuple):
+    """`T[d] max 100`"""
+
+    name: Name
+    dimension: Name | None
+    largest: Literal | None
+
+
+class Cell(NamedTuple):
+    span: Span
+    value: Expression | None
+    name: Name | None
+
+
+class Rows(NamedTuple):
+    rows: tuple[tuple[Cell, ...], ...]
+
+
+class Grouping(NamedTuple):
+    keys: Expression
+
+
+class Subset(NamedTuple):
+    condition: Expression
+
+
+class Enumeration(NamedTuple):
+    labels: tuple[Expression, ...]
+
+
+class TableDefinition(NamedTuple):
+    span: Span
+    head: Head
+    form: Rows | Grouping | Subset | Enumeration | Expression
+
+
+class Expect(NamedTuple):
+    span: Span
+    dimension: Reference
+    key: Expression
+
+
+class Filter(NamedTuple):
+    span: Span
+    condition: Expression
+    body: Block | None  # None for `keep where`
+
+
+class Calendar(NamedTuple):
+    """`span date = [first .. last]`"""
+
+    span: Span
+    dimension: Name
+    dates: Range
+    body: Block | None
+
+
+class Params(NamedTuple):
+    span: Span
+    target: Reference
+    bounds: Range | None = None
+    auto: tuple[Expression, ...] | None = None  # empty, or the mean and deviation
+    alias_of: Expression | None = None
+
+
+class Autodiff(NamedTuple):
+    span: Span
+    table: Name
+    options: tuple[Option, ...]
+    body: Block
+
+
+class Read(NamedTuple):
+    span: Span
+    path: Expression
+    head: Head
+    expected: tuple[Reference, ...]
+    options: tuple[Option, ...]
+    fields: tuple[Field, ...]
+
+
+class Item(NamedTuple):
+    """A column of a tile or of a written file."""
+
+    value: Expression
+    label: Expression | None
+    style: dict[str, str]
+
+
+class Write(NamedTuple):
+    span: Span
+    table: Name
+    path: Expression
+    items: tuple[Item, ...]
+
+
+class Show(NamedTuple):
+    span: Span
+    kind: Name
+    title: Expression
+    words: tuple[Name, ...]  # after the title, such as the tile's area
+    style: dict[str, str]
+    items: tuple[Item, ...]
+    group_by: tuple[Expression, ...] = ()
+    order_by: tuple[tuple[Expression, bool], ...] = ()  # each with whether it descends
+    limit: Expression | None = None
+
+
+Statement: TypeAlias = (
+    Assignment | Bare | Return | Keep | Loop | Branch | Function | TableDefinition | Expect | Filter | Calendar
+    | Params | Autodiff | Read | Write | Show
+)  # fmt: skip
+Block: TypeAlias = tuple[Statement, ...]

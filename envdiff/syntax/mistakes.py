@@ -1,0 +1,97 @@
+"""Says what is wrong with a script's text in the user's terms, not the grammar's."""
+
+from __future__ import annotations
+
+import unicodedata
+from collections.abc import Collection, Sequence
+
+from lark import Token
+
+from envdiff.errors import EnvdiffError, Source, Span, suggest
+from envdiff.lacking import refuse_if_lacking
+from envdiff.syntax.layout import span_of
+
+_CHARACTER_HINTS = {
+    '"': 'This text is never closed. End it with `"` on the same line, and close each `\\{` with `}`.',
+    "“”„«»": 'This is a curly quote, as pasting brings. Text goes between straight quotes: `"`.',
+    "'‘’`": 'Text goes between straight double quotes: `"`.',
+    "−–—": "This is a typographic dash, as pasting brings. Write a plain minus: `-`.",
+    "#": "A comment starts with `//`.",
+    "/": "This comment is never closed: a `*/` is missing.",
+    "{": "This style is never closed: a `}` is missing.",
+    "%": "The remainder is written `a mod b`, and a share as a number, such as 0.2.",
+    "&": "Write `and`.",
+    "|": "Write `or`. A table's row goes between `[|` and `|]`.",
+    "!": "Write `not`, or `!=` for a difference.",
+}
+_EXPECTED = {
+    "_THEN": "`then`",
+    "_ELSE": "`else`",
+    "_WITH": "`with`",
+    "_AS": "`as`",
+    "_IN": "`in`",
+    "EQUAL": "`=`",
+    "RPAR": "`)`",
+    "RSQB": "`]`",
+    "_NEWLINE": "the end of the line",
+}
+_STATEMENT_WORDS = "table autodiff params return def const show read write keep loop expect span where"
+
+
+def bad_character(source: Source, position: int) -> EnvdiffError:
+    character = source.text[position]
+    hint = next((hint for characters, hint in _CHARACTER_HINTS.items() if character in characters), None)
+    name = unicodedata.name(character, "a control character").lower()
+    message = hint or f"The character U+{ord(character):04X} ({name}) has no meaning outside text and comments."
+    return EnvdiffError(message, Span(source, position, position + 1))
+
+
+def bad_token(
+    source: Source, token: Token, line: Sequence[Token], expected: Collection[str], symbols: dict[str, str]
+) -> EnvdiffError:
+    """`line` holds the tokens of the statement so far, and `symbols` the spelling of each punctuation mark."""
+    span = span_of(source, token)
+    for word in [*line[:2], *line[-1:], token]:
+        if word.type == "NAME":
+            refuse_if_lacking(word, span_of(source, word))
+    if set(expected) == {"_INDENT"}:
+        last = span_of(source, line[-1] if line else token)
+        return EnvdiffError("A block of indented lines must follow this line.", last)
+    if token.type == "_INDENT":
+        return EnvdiffError("This line is indented, but the line above opens no block.", span)
+    if len(line) == 1 and line[0].type == "NAME" and (nearest := suggest(line[0], _STATEMENT_WORDS.split())):
+        case = " Keywords are in lower case." if line[0] != line[0].lower() else ""
+        return EnvdiffError(f"No statement starts with `{line[0]}`.{nearest}{case}", span_of(source, line[0]))
+    if hint := _hint(token, line):
+        return EnvdiffError(hint, span)
+
+    wanted = [word for name, word in _EXPECTED.items() if name in expected]
+    if "NUMBER" in expected and "NAME" in expected:
+        wanted = ["a value"] if line else ["a statement"]
+    elif "NAME" in expected and not wanted:
+        wanted = ["a name"]
+    elif "TEXT" in expected and not wanted:
+        wanted = ["a text in quotes"]
+    wanted = wanted or sorted(f"`{symbols[name]}`" for name in expected if name in symbols) or ["something else"]
+    if token.type in ("_NEWLINE", "_DEDENT", "$END"):
+        return EnvdiffError(f"The line ends too soon: expected {' or '.join(wanted)}.", span)
+    return EnvdiffError(f"Expected {' or '.join(wanted)}, but found `{token}`.", span)
+
+
+def _hint(token: Token, line: Sequence[Token]) -> str | None:
+    before = line[-1] if line else None
+    if token == "=" and len(line) == 1 and line[0].type != "NAME" and line[0].isalpha():
+        return f"`{before}` is a keyword, so it cannot name a variable."
+    if token == "=" and any(word in ("if", "where", "when") for word in line):
+        return "To compare two values, write `==`."
+    if token == "*" and before == "*":
+        return "A power is written `a^b`."
+    if token == "=" and before in ("+", "-", "*", "/"):
+        return f"There is no `{before}=`. Write `x = x {before} …`."
+    if token == "if" and before is not None and before.type in ("PLUS", "MINUS", "TIMES", "POWER", "COMPARE"):
+        return "Put brackets around an `if` that follows an operator."
+    if token == "." and (before is None or before.type != "NAME"):
+        return "A number needs digits on both sides of its point, as in `0.5` or `2.0`."
+    if token.type in ("_MATCH", "_EACH", "_FOR") and before is not None:
+        return f"`{token}` must come right after `=` or `return`."
+    return None

@@ -1,0 +1,85 @@
+"""Replaces dear operations on data, such as `logGamma(k + 1)`, by columns that are computed once.
+
+A node's *basis* is the one index that its value follows from: the index of the loads beneath it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from envdiff.tape.builder import Builder, data
+from envdiff.tape.nodes import Block, Form, Kind, Node, Primitive
+from envdiff.tape.tabulate import is_on_data, lines_from_zero, tabulate
+
+_COST_WORTH_A_COLUMN = 15
+_SEARCH_COST = 30
+
+
+def precompute(root: Block, results: Iterable[Node]) -> tuple[Builder, dict[Any, Any]]:
+    """A copy of the tape, and each node's copy."""
+    analysis = _Analysis(root)
+    builder, copies = Builder(), dict[Any, Any]()
+    chosen = analysis.outermost_dear_nodes(root, results)
+
+    def rewrite(node: Node, _: object) -> Any:
+        if node not in chosen:
+            return NotImplemented
+        basis = analysis.bases[node]
+        if basis is None:
+            return builder.setting("computed", tabulate(node, 1, {})[0], node.kind)
+        count = analysis.extents[basis]
+        values = tabulate(node, count, {basis: lines_from_zero(count)}, np.int32 if node.kind is Kind.INDEX else None)
+        if node.kind is Kind.BOOLEAN and values.all():  # as when a lookup finds every key
+            return builder.constant(True)
+        return builder.load(data("computed", values), copies[basis])
+
+    builder.copy(root.nodes, copies, rewrite)
+    return builder, copies
+
+
+class _Analysis:
+    def __init__(self, root: Block) -> None:
+        self.bases: dict[Node, Node | None] = {}  # None: the same for all lines. Absent: not a function of one index
+        self.costs: dict[Node, int] = {}
+        self.extents: dict[Node, int] = {}
+        for node in filter(is_on_data, root.walk()):
+            if node.op is Form.LOAD:
+                self._load(node, node.operands[0])
+            elif all(operand in self.bases for operand in node.operands):
+                self._operation(node)
+
+    def _load(self, node: Node, index: Node) -> None:
+        if index in self.bases and self.bases[index] is None:
+            self.bases[node], self.costs[node] = None, self.costs[index]
+        elif index.op is Form.LOAD and index.detail.is_order:  # worth storing in that order, to be read in one run
+            self.bases[node], self.costs[node] = self.bases[index], _COST_WORTH_A_COLUMN
+        else:
+            self.bases[node], self.costs[node] = index, 0
+            self.extents[index] = min(len(node.detail.array), self.extents.get(index, len(node.detail.array)))
+
+    def _operation(self, node: Node) -> None:
+        bases = [basis for operand in node.operands if (basis := self.bases[operand]) is not None]
+        common = next((basis for basis in bases if all(basis in self._chain(other) for other in bases)), None)
+        if bases and common is None:
+            return
+        self.bases[node] = common
+        own = node.op.cost if isinstance(node.op, Primitive) else _SEARCH_COST * (node.op is Form.SEARCH)
+        if common is None and isinstance(node.op, Primitive) and node.op.lowering:
+            own = 0  # it leaves the loops anyway
+        self.costs[node] = min(own + sum(self.costs[operand] for operand in node.operands), _COST_WORTH_A_COLUMN)
+
+    def _chain(self, basis: Node | None) -> list[Node]:
+        """The basis, the basis of that, and so on."""
+        chain = []
+        while basis is not None:
+            chain.append(basis)
+            basis = self.bases.get(basis)
+        return chain
+
+    def outermost_dear_nodes(self, root: Block, results: Iterable[Node]) -> set[Node]:
+        dear = {node for node, cost in self.costs.items() if cost >= _COST_WORTH_A_COLUMN}
+        used = {operand for node in root.walk() if node not in dear for operand in node.operands}
+        return dear & (used | set(results) | self.extents.keys())
