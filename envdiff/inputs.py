@@ -9,7 +9,19 @@ from typing import Any
 import numpy as np
 
 from envdiff.errors import EnvdiffError, Span, suggest
-from envdiff.values import Column, Type, coded_text
+from envdiff.unspelling import unspell
+from envdiff.values import Column, Type, coded_text, scalar
+
+
+class Typed(str):
+    """A value as typed on a command line, to be read as whatever type the script gives its name."""
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class _Guess(Column):
+    """A `Typed` value as the type that it looks like, with the spelling that `converted` reads again."""
+
+    spelling: str = ""
 
 
 @dataclass(frozen=True)
@@ -40,6 +52,10 @@ def _table(name: str, columns: Mapping[str, Any]) -> InputTable:
 
 
 def _column(values: Any) -> Column:
+    if isinstance(values, Typed):
+        readings = (_read(values, type_) for type_ in (Type.NUMBER, Type.BOOLEAN, Type.DATE, Type.TEXT))
+        first = next(column for column in readings if column is not None)
+        return _Guess(first.type, first.values, first.words, str(values))
     array = np.asarray(values)
     if array.dtype.kind in "UO":
         return coded_text(np.arange(array.size).reshape(array.shape), array.ravel().tolist())
@@ -48,6 +64,15 @@ def _column(values: Any) -> Column:
 
 def converted(column: Column, type_: Type, what: str, span: Span) -> Column:
     """An input as the type that the script gives its name."""
+    if isinstance(column, _Guess):
+        if (reading := _read(column.spelling, type_)) is None:
+            raise EnvdiffError(f'{what} is "{column.spelling}", but the script needs a {type_}.', span)
+        return reading
     if column.type is not type_:
         raise EnvdiffError(f"{what} is a {column.type}, but the script needs a {type_}.", span)
     return column
+
+
+def _read(text: str, type_: Type) -> Column | None:
+    value = unspell(type_, text)
+    return None if value is None else scalar(type_, value)
