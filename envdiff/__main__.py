@@ -1,0 +1,3 @@
+from envdiff.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,1 @@
+"""The interactive prompt, and the screen that it shares with the command line."""
