@@ -228,3 +228,18 @@ def test_stops_when_told():
 def test_is_deterministic():
     objective = squares(*regression(80))
     assert np.array_equal(solve(objective, [0] * 80).point, solve(objective, [0] * 80).point)
+
+
+@pytest.mark.parametrize("count", [2, 3, 5])
+def test_separable_classes_have_no_best_fit(count):
+    inputs, _ = regression(count, lines=50)
+    inputs *= np.sign(inputs[:, :1])
+    found = solve(lambda b: (np.logaddexp(0, -inputs @ b).mean(), -expit(-inputs @ b) @ inputs / 50), [0] * count)
+    assert "runs away" in found.reason
+
+
+def test_the_log_of_a_closed_stores_level_runs_away():
+    sales = np.array([0, 3e5, 7e5])
+    found = solve(lambda x: (np.sum(np.exp(x) - sales * x), np.exp(x) - sales), [0, 0, 0])
+    assert "runs away" in found.reason
+    assert np.exp(found.point) == pytest.approx(sales, abs=1e-3)

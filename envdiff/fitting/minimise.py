@@ -16,7 +16,6 @@ from envdiff.fitting.terrain import FEW, Curvature, Objective, Sample, Terrain, 
 
 _PLATEAU = "the loss levels off where a parameter runs away or loses its effect"
 _STUCK = "no step lowers the loss, although its gradient is not zero"
-_UNFINISHED = "it was still improving at the last iteration that `epochs` allows"
 
 
 @dataclass(frozen=True)
@@ -29,6 +28,10 @@ class Minimum:
 
 class _Stopped(Exception):
     """Ends the whole search, for the reason that it carries."""
+
+
+class _Abandoned(Exception):
+    """Ends a later search that has not caught up with an earlier one."""
 
 
 class _RoundOver(Exception):
@@ -64,11 +67,13 @@ class _Search:
         self, terrain: Terrain, start: Vector, max_iterations: int, on_iteration: Callable[[Vector, float], bool]
     ) -> None:
         self.terrain = terrain
-        self.max_iterations = max_iterations
+        self.max_iterations = self.patience = max_iterations
         self.on_iteration = on_iteration
         self.iterations = 0
         self.first = self.best = self.here = self.landmark = terrain.sample(np.asarray(start, dtype=float))
         self.felt = self.first.gradient != 0  # the entries that have had an effect
+        self.underflow = 1e-200 * min(1, abs(self.first.loss))
+        self.boldness = 0.5  # a round's first step changes no entry by more than this share of its size
         self.margin = 0.0  # by how much a later search must beat `best`
         self.doubtful = False  # whether the last search ended in a level valley
         self.misses = 0  # trial points since the last iteration
@@ -77,38 +82,35 @@ class _Search:
     def run(self) -> str:
         """Returns why the best point is not a minimum, or nothing if it is."""
         reason = self._settle(self.first)
+        # From a poor start the path decides where a search ends, so after a bad end try others.
         if reason == _PLATEAU or self.doubtful:
-            # Curvature can point far off when the start is poor. Steps in proportion to the start take another path.
             reason = self._reconsider(reason, self.first, proportional=True)
-        # Factors that all start at 0 hide one another's effect until they move together.
-        point = self.best.point
-        asleep = ~self.felt & (self.terrain.lower < self.terrain.upper)
-        if asleep.any():
-            shift = np.random.default_rng(0).uniform(0.05, 0.1, len(point)) * np.maximum(abs(point), 1)
-            shift = np.where(self.terrain.blocked(point, shift), -shift, shift) * asleep
-            woken = asleep & (self.terrain.sample(point + shift).gradient != 0)
-            if woken.any() and math.isfinite((start := self.terrain.sample(point + shift * woken)).loss):
-                reason = self._reconsider(reason, start, proportional=False)
+        if reason == _PLATEAU and len(self.felt) <= FEW:
+            self.boldness /= 10
+            reason = self._reconsider(reason, self.first)
+        if woken := self.terrain.wake(self.best.point, ~self.felt):
+            reason = self._reconsider(reason, woken)
         return reason
 
-    def _reconsider(self, reason: str, start: Sample, proportional: bool) -> str:
+    def _reconsider(self, reason: str, start: Sample, proportional: bool = False) -> str:
         """Searches again. The verdict stays with whichever search ends lower."""
         lowest = self.best
+        self.patience = min(self.iterations + 2000, self.max_iterations)
         try:
             again = self._settle(start, proportional)
-        except _Stopped as stop:
-            if stop.args != (_UNFINISHED,):
-                raise
-            again = _UNFINISHED
+        except _Abandoned:
+            return reason
         return reason if self.best is lowest else again
 
     def _advance(self, there: Sample) -> None:
+        if self.iterations >= self.patience and self.here is not self.best:
+            raise _Abandoned
         if self.iterations >= self.max_iterations:
-            raise _Stopped(_UNFINISHED)
+            raise _Stopped("it was still improving at the last iteration that `epochs` allows")
         self.iterations += 1
         if self.here is self.best or there.loss < self.best.loss - self.margin:
             self.best = there
-        if self.landmark.loss - there.loss > 1e-9 * abs(there.loss) + 1e-200 * min(1, abs(self.first.loss)):
+        if self.landmark.loss - there.loss > 1e-9 * abs(there.loss) + self.underflow:
             self.landmark = there  # where the loss last fell by more than its last digits or an underflow
         self.here, self.misses = there, 0
         self.felt |= there.gradient != 0
@@ -122,9 +124,9 @@ class _Search:
         self.here = self.landmark = start
         guess = np.where(start.point != 0, abs(start.point), 1.0)
         doubling = np.nan_to_num(abs(start.loss / start.gradient), posinf=0) * (start.point == 0)
-        curvature = self.terrain.curvature(start, guess, np.maximum(guess, doubling))
+        opening = curvature = self.terrain.curvature(start, guess, np.maximum(guess, doubling))
         unit, length, few = curvature.size, 20, len(guess) <= FEW
-        if proportional:
+        if proportional:  # steps in proportion to the start, blind to curvature
             self._descend(unit, curvature, 200)
             curvature = self.terrain.curvature(self.here, unit, unit)
         while True:
@@ -134,10 +136,12 @@ class _Search:
             gain = before.loss - self.here.loss
             crawling = few and self.kinked and gain < 1e-4 * abs(before.loss)
             if crawling and self.terrain.cut(self.here, curvature.size, self._advance):
-                return self._judge(curvature, extent, enclosed=True)
+                return self._judge(opening, curvature, enclosed=True)
             still = (abs(self.here.point - before.point) <= 1e-13 * extent).all()
-            if (still or before.loss - self.here.loss <= curvature.noise) and not self._leave_saddle(curvature):
-                return self._judge(curvature, extent, enclosed=False)
+            if still or before.loss - self.here.loss <= curvature.noise:
+                if not (lower := self.terrain.below_saddle(self.here, curvature)):
+                    return self._judge(opening, curvature, enclosed=False)
+                self._advance(lower)
             curvature = self.terrain.curvature(self.here, curvature.size, extent)
             length *= 1 if few else 2
 
@@ -169,8 +173,8 @@ class _Search:
         norm = np.hypot.reduce(slope, initial=0.0)
         if not 0 < norm < math.inf:
             return False
-        # SciPy's first step has length 1. Make that Newton's step, but at most half of any entry's size.
-        stride = min(norm, 0.5 / abs(times(basis, slope / norm) / size).max())
+        # SciPy's first step has length 1. Make that Newton's step, as far as boldness allows.
+        stride = min(norm, self.boldness / abs(times(basis, slope / norm) / size).max())
         basis, unit = basis * stride, norm * stride
         box = None
         if not turned and (np.isfinite(terrain.lower).any() or np.isfinite(terrain.upper).any()):
@@ -220,26 +224,21 @@ class _Search:
             minimize(evaluate, 0 * slope, jac=True, method="L-BFGS-B", bounds=box, callback=accept, options=options)
         return clipped and trial is self.here
 
-    def _leave_saddle(self, curvature: Curvature) -> bool:
-        here = self.here
-        direction = curvature.downward(self.terrain.free(here) & ~curvature.flat)
-        if direction is not None:
-            for share in (1, -1, 0.1, -0.1, 0.01, -0.01, 0.001, -0.001):
-                there = self.terrain.sample(here.point + share * direction)
-                if there.loss < here.loss - curvature.noise:
-                    self._advance(there)
-                    return True
-        return False
-
-    def _judge(self, curvature: Curvature, extent: Vector, enclosed: bool) -> str:
+    def _judge(self, opening: Curvature, curvature: Curvature, enclosed: bool) -> str:
         """Why the point where the rounds ended is no minimum. `enclosed`: cutting planes have shown it to be one."""
         terrain, here, size = self.terrain, self.here, curvature.size
         free = terrain.free(here)
         self.doubtful = not enclosed and curvature.singular(free & self.felt)
         if here is self.best:
             self.margin = 10 * curvature.noise
-        # Near a minimum, the last digits of the loss are won by tiny steps. On a plateau they take long ones.
-        if (abs(here.point - self.landmark.point) > 0.02 * extent).any():
+        # Near a minimum, the last digits of the loss are won by tiny steps. On a plateau they take long ones,
+        # either by entries that matter but cancel out, or by entries that hardly matter.
+        usual = np.clip(opening.scale * math.sqrt(abs(here.loss)), 1e-3 * opening.size, opening.size)
+        extent = np.maximum(usual, abs(here.point))
+        travel = abs(here.point - self.landmark.point)
+        drifting = travel > 0.02 * extent
+        mattering = ~curvature.flat & ((travel / curvature.scale) ** 2 > 1e-6 * abs(here.loss))
+        if (drifting & (mattering | (abs(here.loss) < self.underflow))).any():
             return _PLATEAU
         slope = abs(here.gradient) * free
         steep = (slope * curvature.scale**2 > 1e-9 * size) & (slope * size > curvature.noise)
@@ -252,9 +251,9 @@ class _Search:
                 return _STUCK
         if here.loss == 0 and not slope.any():
             return ""  # an exact fit
-        # An entry without effect is still at a minimum on a floor between two walls, as a median can be.
-        lost = free & self.felt & curvature.flat & (slope * size <= curvature.noise)
-        reaches = [share * extent for share in (1e-3, 0.1, 1, 10, 1e3)]
+        # An entry with next to no effect is still at a minimum on a floor between two walls, as a median can be.
+        lost = free & self.felt & (drifting | curvature.flat & (slope * size <= curvature.noise))
+        reaches = [share * extent for share in (1e-3, 0.1, 1, 10, 1e3, 1e6)]
         if lost.any() and not terrain.walled(here, lost, reaches, (1e-9 * abs(here.loss) + 1e-300) / extent):
             return _PLATEAU
         return ""

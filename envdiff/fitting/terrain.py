@@ -12,7 +12,7 @@ Mask = NDArray[np.bool_]
 Objective = Callable[[Vector], tuple[float, Vector]]
 
 FEW = 64  # entries: up to here a call for each buys the whole Hessian
-NOISE = 1e-13  # a change in the loss below this share of it may always be rounding
+_NOISE = 1e-13  # a change in the loss below this share of it may always be rounding
 _PROBE = 1e-7  # a finite difference's step, as a share of the entry's size
 _FLATTEST = 1e-9  # curvature below this share of the largest is measuring error
 
@@ -111,7 +111,7 @@ class Terrain:
         """Over a few hundred last bits, whatever the gradient does not explain is rounding."""
         nearby = [self.sample(here.point + share * size) for share in (1e-13, -1e-13)]
         errors = [abs(there.loss - here.loss - here.rise_to(there)) for there in nearby if math.isfinite(there.loss)]
-        return max([NOISE * abs(here.loss), *(10 * error for error in errors)])
+        return max([_NOISE * abs(here.loss), *(10 * error for error in errors)])
 
     def _response(self, here: Sample, size: Vector, direction: Vector) -> Vector:
         """The Hessian times `direction`, in units of `size`."""
@@ -140,6 +140,28 @@ class Terrain:
             signs = random.choice([-1.0, 1.0], len(size))
             responses += [self._response(here, size, self._inward(here, size, side)) for side in (signs, -signs)]
         return np.hypot.reduce(responses) / math.sqrt(len(responses))
+
+    def below_saddle(self, here: Sample, curvature: Curvature) -> Sample | None:
+        """A lower point in a direction where the loss bends down, if there is one."""
+        direction = curvature.downward(self.free(here) & ~curvature.flat)
+        if direction is not None:
+            for share in (1, -1, 0.1, -0.1, 0.01, -0.01, 0.001, -0.001):
+                there = self.sample(here.point + share * direction)
+                if there.loss < here.loss - curvature.noise:
+                    return there
+        return None
+
+    def wake(self, point: Vector, asleep: Mask) -> Sample | None:
+        """Shifts those of the `asleep` entries that have an effect once all move, as factors that start at 0 do."""
+        asleep = asleep & (self.lower < self.upper)
+        if not asleep.any():
+            return None
+        shift = np.random.default_rng(0).uniform(0.05, 0.1, len(point)) * np.maximum(abs(point), 1)
+        shift = np.where(self.blocked(point, shift), -shift, shift) * asleep
+        woken = asleep & (self.sample(point + shift).gradient != 0)
+        if woken.any() and math.isfinite((there := self.sample(point + shift * woken)).loss):
+            return there
+        return None
 
     def walled(self, here: Sample, entries: Mask, reaches: list[Vector], steepness: Vector) -> bool:
         """Whether each of `entries`, pushed either way by one of `reaches`, meets a bound or climbs by `steepness`."""
