@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import csv
 import json
 import math
 from collections.abc import Iterator, Sequence
@@ -32,26 +31,14 @@ def write_json(outputs: Sequence[Tile | Fit], stream: TextIO) -> None:
 
 def write_csv(outputs: Sequence[Tile | Fit], stream: TextIO) -> None:
     """Each tile that holds data, with an empty line between two. Without any, each fit's curves."""
+    from envdiff.files.writing import _pieces as csv_pieces
+
     tiles = [output for output in outputs if isinstance(output, Tile) and output.kind not in _WITHOUT_DATA]
-    tables = [[(item.label, item.column) for item in tile.items] for tile in tiles]
-    tables = tables or [_curves(output) for output in outputs if isinstance(output, Fit)]
-    writer = csv.writer(_Lines(stream))
-    for position, table in enumerate(tables):
-        if position:
-            writer.writerow([])
-        writer.writerow(inert(label) for label, _ in table)
-        for chunks in zip(*(_chunks(column) for _, column in table), strict=True):
-            writer.writerows(zip(*map(_cells, chunks), strict=True))
-
-
-class _Lines:
-    """Ends rows with the stream's own newline. `csv` keeps its CRLF, since it only quotes what would end a row."""
-
-    def __init__(self, stream: TextIO) -> None:
-        self._stream, self._is_terminal = stream, stream.isatty()
-
-    def write(self, row: str) -> None:
-        self._stream.write((printable(row[:-2], keep="\n") if self._is_terminal else row[:-2]) + "\n")
+    tables = [{item.label: item.column for item in tile.items} for tile in tiles if tile.items]
+    for position, table in enumerate(tables or [_curves(output) for output in outputs if isinstance(output, Fit)]):
+        stream.write("\n" * bool(position))
+        for piece in csv_pieces(table, ","):
+            stream.write(printable(piece, keep="\n") if stream.isatty() else piece)
 
 
 def _tile(tile: Tile) -> dict[str, Any]:
@@ -96,22 +83,17 @@ def _json_pieces(value: Any) -> Iterator[str]:
 def _json_values(column: Column) -> list[Any]:
     if column.type is Type.NUMBER:
         return [value if math.isfinite(value) else None for value in column.widened().tolist()]
-    return column.values.tolist() if column.type is Type.BOOLEAN else _spelled(column)
-
-
-def _curves(fit: Fit) -> list[tuple[str, Column]]:
-    curves = [(curve.name, curve.values) for curve in fits.loss_curves(fit) + fits.metric_curves(fit)]
-    return [(name, _numbers(values)) for name, values in [(fits.step_name(fit), np.arange(fit.epochs) + 1), *curves]]
-
-
-def _cells(column: Column) -> list[str]:
-    return list(map(inert, _spelled(column))) if column.type is Type.TEXT else _spelled(column)
-
-
-def _spelled(column: Column) -> list[str]:
-    """Spells each distinct value once: dates, counts and names repeat."""
-    distinct, positions = np.unique(column.values, return_inverse=True)
+    if column.type is Type.BOOLEAN:
+        return column.values.tolist()
+    distinct, positions = np.unique(column.values, return_inverse=True)  # dates and names repeat
     return np.array(spell_all(column.holding(distinct)), object)[positions].tolist()
+
+
+def _curves(fit: Fit) -> dict[str, Column]:
+    curves = {fits.step_name(fit): np.arange(fit.epochs) + 1}
+    curves |= {curve.name: curve.values for curve in fits.loss_curves(fit)}
+    curves |= {f"metric {curve.name}": curve.values for curve in fits.metric_curves(fit)}
+    return {name: _numbers(values) for name, values in curves.items()}
 
 
 def _chunks(column: Column) -> Iterator[Column]:
@@ -120,7 +102,3 @@ def _chunks(column: Column) -> Iterator[Column]:
 
 def _numbers(values: Array) -> Column:
     return Column(Type.NUMBER, values)
-
-
-def inert(text: str) -> str:
-    return f"'{text}" if text.startswith(("=", "+", "-", "@", "\t", "\r")) else text
