@@ -49,7 +49,7 @@ def normal(mu: Operand, sigma: Operand, x: Operand) -> Operand:
 )
 def poisson(mean: Operand, k: Operand) -> Operand:
     """One logarithm and one division. The error grows with `abs(k - mean)`, not with k."""
-    ratio = k / mean
+    ratio = absolute(k / mean)  # the mean may be -0
     slope = select(k > 0.0, ratio - 1.0, -1.0)
     # This is k - mean, but by way of the ratio, so that its rounding cancels against that in the logarithm.
     gap = select(slope < math.inf, mean * slope, 0.0)
@@ -91,7 +91,7 @@ def negative_binomial(mean: Operand, dispersion: Operand, k: Operand) -> Operand
     # The two large terms compare `centre`, which lies between the mean and the count, with each end.
     centre, per_count = high * shrink, 1.0 / select(k > 0.0, k, 1.0)
     to_count = k * _log_ratio(centre * per_count, (base - k) * shrink * per_count)
-    gap = (k - base - taken * dispersion) * per_low * shrink  # centre / low is 1 + extra * gap
+    gap = (rest - base - taken * extra) * per_low * shrink  # centre / low is 1 + extra * gap
     first_order, second_order = _log_quotients(centre * per_low, extra * gap)
     remainders = select(rest > 0.0, stirling_remainder(extra * per_high) - stirling_remainder(extra * per_low), 0.0)
     small_terms = log(product * sqrt(low * per_high)) + remainders + (taken - _factorial_excess(k))
