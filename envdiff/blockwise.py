@@ -13,7 +13,7 @@ BLOCK_LINES = 1 << 15
 
 
 def blocks(count: int) -> Iterator[slice]:
-    return (slice(start, start + BLOCK_LINES) for start in range(0, max(count, 1), BLOCK_LINES))
+    return (slice(start, min(start + BLOCK_LINES, count)) for start in range(0, max(count, 1), BLOCK_LINES))
 
 
 def part(array: Array, block: slice) -> Array:

@@ -15,7 +15,7 @@ from envdiff.tape.nodes import Buffer, Form, Node, Tape, Turns
 from envdiff.tape.primitives import equal, select, shift_right
 from envdiff.values import Array
 
-_FEWEST_BITS = 4
+_FEWEST_BITS = 5  # fewer give too few different scrambles
 _CHUNK = 256
 _LOW_BITS = 0xFFFFFFFF  # tells the compiler that 32-bit products will do, which vectors have
 _ROUNDS = 4

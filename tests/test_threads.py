@@ -1,0 +1,93 @@
+"""Threads never change a bit of the result, and parallel mode keeps the quality of the default."""
+
+import pickle
+
+import numpy as np
+import pytest
+
+import envdiff
+from envdiff.fitting import parallel
+
+RNG = np.random.default_rng(3)
+LINES = 300_000
+SHOP, PRODUCT = RNG.zipf(1.6, LINES) % 300, RNG.zipf(1.2, LINES) % 8000
+SALES = {
+    "Shop": SHOP,
+    "Product": PRODUCT,
+    "X": (X := RNG.normal(size=LINES)),
+    "Y": np.sin(SHOP) + np.cos(PRODUCT) + 0.8 * X + RNG.normal(size=LINES),
+}
+SCRIPT = """
+table Shops = by Sales.Shop
+table Products = by Sales.Product
+table Never = extend.range(2)
+autodiff Sales {} with
+  params Shops.A in [-0.9 .. 0.9] auto(0, 0.1)
+  params Products.B auto(0, 0.1)
+  params slope in [.. 0.79] auto(0, 0)
+  gap = Shops.A + Products.B + slope * Sales.X - Sales.Y
+  return (gap^2; size: abs(gap))
+"""
+OWN_PARAMETERS = """
+autodiff Sales epochs: 3 with
+  params Sales.A auto
+  return (exp(Sales.A) + random.normal(0, 0.1) - Sales.Y)^2
+"""
+
+
+def fitted(script, threads=None):
+    return envdiff.run(script, inputs={"Sales": SALES}, threads=threads)
+
+
+def bits(result):
+    fit = result.fits[0]
+    names = [name for name in ("Shops.A", "Products.B", "slope", "Sales.A") if name in result]
+    return np.concatenate([fit.loss, fit.validation_loss, *(np.ravel(result[name]) for name in names)]).tobytes()
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        SCRIPT.format('mode: "parallel" epochs: 3'),
+        SCRIPT.format('mode: "parallel" epochs: 2 batch: 16 optimizer: "sgd" validation: 0.2'),
+        SCRIPT.format('mode: "gradient"'),
+        SCRIPT.format("epochs: 2 batch: 100000"),
+        SCRIPT.format('optimizer: "lbfgs" epochs: 3'),
+        OWN_PARAMETERS,
+    ],
+    ids=["parallel", "parallel batches", "gradient", "large batches", "lbfgs", "own parameters"],
+)
+def test_same_bits_on_any_number_of_threads(script):
+    assert len({bits(fitted(script, threads)) for threads in (1, 2, 5)}) == 1
+
+
+@pytest.mark.parametrize("options", ["epochs: 5", "epochs: 5 learningRate: 0.0002"])
+def test_parallel_mode_keeps_the_loss_and_the_bounds(options):
+    default, sharded = (fitted(SCRIPT.format(f"{options} {mode}")) for mode in ("", 'mode: "parallel"'))
+    assert bits(default) != bits(sharded)
+    assert sharded.fits[0].loss[-1] < 1.01 * default.fits[0].loss[-1]
+    assert np.abs(sharded["Shops.A"]).max() <= 0.9 and sharded["slope"] <= 0.79
+
+
+def test_a_small_job_runs_in_sequence():
+    script = "table T = extend.range(9)\nautodiff T {} with\n  params a auto\n  return (a - T.N)^2"
+    assert envdiff.run(script.format('mode: "parallel"'))["a"] == envdiff.run(script.format(""))["a"]
+
+
+def test_a_shard_can_run_on_a_copy_elsewhere(monkeypatch):
+    run_here, compared = parallel.Shard.__call__, []
+
+    def run_twice(shard, cell, epoch):
+        elsewhere = run_here(pickle.loads(pickle.dumps(shard)), cell, epoch)
+        here = run_here(shard, cell, epoch)
+        compared.extend(a is not b and (a == b).all() for a, b in zip(here.arrays, elsewhere.arrays, strict=True))
+        return here
+
+    monkeypatch.setattr(parallel.Shard, "__call__", run_twice)
+    fitted(SCRIPT.format('mode: "parallel" epochs: 1'), threads=1)
+    assert compared and all(compared)
+
+
+def test_a_failure_in_a_shard_is_located():
+    with pytest.raises(envdiff.EnvdiffError, match=r"`log\(0.5 - slope\)` is undefined in epoch 1, on line \d"):
+        fitted(SCRIPT.format('mode: "parallel"').replace("(gap^2;", "(gap^2 + 0 * log(0.5 - slope);"))
