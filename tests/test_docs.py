@@ -1,0 +1,92 @@
+"""The examples in the README and in docs/ run and give what they say, and the pages' links lead somewhere."""
+
+import json
+import re
+import shutil
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
+
+import numpy as np
+import pytest
+from markdown_it import MarkdownIt
+
+import envdiff
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+CLAIM = re.compile(r"(?P<name>[\w.]+) = (?P<json>.+?)(?: ± (?P<tolerance>\S+))?")
+
+
+def tokens(page):
+    return MarkdownIt("commonmark").enable("table").parse(page.read_text("utf-8"))
+
+
+def examples(language):
+    return [
+        pytest.param(token.content, id=f"{page.name}:{token.map[0] + 1}")
+        for page in PAGES
+        for token in tokens(page)
+        if token.type == "fence" and token.info.strip() == language
+    ]
+
+
+def check_claims(source, result):
+    """A claim is a comment `// gives NAME = JSON`, which may end in `± tolerance`."""
+    for text in re.findall(r"// gives (.*)", source):
+        claim = CLAIM.fullmatch(text.strip())
+        assert claim, f"not of the form NAME = JSON: {text}"
+        actual, expected = np.asarray(result[claim["name"]]), np.asarray(json.loads(claim["json"]))
+        assert actual.shape == expected.shape, text
+        if expected.dtype.kind in "if":
+            np.testing.assert_allclose(actual, expected, 1e-12, float(claim["tolerance"] or 0), err_msg=text)
+        else:
+            assert actual.astype(expected.dtype.type).tolist() == expected.tolist(), text
+
+
+def anchors(page):
+    found = tokens(page)
+    titles = [found[n + 1].content for n, token in enumerate(found) if token.type == "heading_open"]
+    return {re.sub(r"[^\w\- ]", "", title.lower()).replace(" ", "-") for title in titles}
+
+
+def broken_links(page):
+    for child in (child for token in tokens(page) for child in token.children or ()):
+        address = child.attrGet("href") or child.attrGet("src")
+        if not address or (link := urlsplit(address)).scheme:
+            continue
+        target = page.parent / unquote(link.path) if link.path else page
+        if not target.exists() or (link.fragment and unquote(link.fragment) not in anchors(target)):
+            yield address
+
+
+@pytest.fixture
+def in_samples(tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(ROOT / "samples", tmp_path / "samples"))
+
+
+@pytest.mark.parametrize("source", examples("envision"))
+def test_envision_example(source, in_samples):
+    check_claims(source, envdiff.run(source))
+
+
+@pytest.mark.parametrize("source", examples("python"))
+def test_python_example(source, in_samples):
+    exec(compile(source, "<example>", "exec"), {"__name__": "__main__"})
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_resolve(page):
+    assert list(broken_links(page)) == []
+
+
+@pytest.mark.parametrize("claim", ["x = 2.1", "x = 2.1 ± 0.05", "x = [2]", 't = "a"', "x is 2"])
+def test_a_false_claim_is_caught(claim):
+    source = f'x = 2\nt = "ab" // gives {claim}'
+    with pytest.raises(AssertionError):
+        check_claims(source, envdiff.run(source))
+
+
+def test_a_broken_link_is_caught(tmp_path):
+    page = tmp_path / "page.md"
+    page.write_text("# The `each` block\n[a](page.md#the-each-block) [b](#other) [c](gone.md) [d](https://example.org)")
+    assert list(broken_links(page)) == ["#other", "gone.md"]
