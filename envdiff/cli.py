@@ -16,9 +16,12 @@ from envdiff.engines import ENGINES
 from envdiff.errors import EnvdiffError, suggest
 from envdiff.repl.screen import Screen, whole_file
 from envdiff.result import Result
+from envdiff.syntax import ast
+from envdiff.syntax.parser import parse
 
 FAULT, INTERRUPTED, CLOSED_PIPE = 1, 130, 141  # argparse exits with 2; the last two are 128 + the signal
 _NAME = r"[^\W\d][\w\u0300-\u036f]*"
+_CHARTS = ("linechart", "plot", "scatter", "barchart", "histogram")
 _COMMANDS = {
     "run": "run a script (the default when FILE is given)",
     "check": "look for mistakes in scripts, without running them or reading data",
@@ -160,9 +163,10 @@ def _load(file: str) -> api.Program:
 def _warn_of_unused(options: argparse.Namespace, programs: Sequence[api.Program], screen: Screen) -> None:
     if not options.set:
         return
-    from envdiff.repl.entries import names_in
+    from envdiff.repl.mentions import nodes_of
 
-    names = {name.lower(): name for program in programs for name in names_in(program.source.text)}
+    nodes = (node for program in programs for node in nodes_of(parse(program.source)))
+    names = {node.name.key: node.name.text for node in nodes if isinstance(node, ast.Reference)}
     for name in _inputs(options):
         if name.lower() not in names:
             screen.warn(f"`--set {name}` has no effect: the script never uses it.{suggest(name, names.values())}")
@@ -190,12 +194,14 @@ def _run(options: argparse.Namespace, screen: Screen) -> int:
 def _page_file(path: Path, program: api.Program) -> AbstractContextManager[list[str]]:
     """Finds now what would otherwise stop the page only after the fit."""
     from envdiff.display import figures
-    from envdiff.repl.entries import draws_charts
+    from envdiff.repl.mentions import nodes_of
 
     if path.suffix == ".nvn" or os.path.realpath(path) == os.path.realpath(program.source.name):
         raise EnvdiffError(f"`--html {path}` would write the page over a script. Give a name such as report.html.")
-    if draws_charts(program.source.text):
-        figures.library()
+    for node in nodes_of(parse(program.source)):
+        if isinstance(node, ast.Autodiff) or (isinstance(node, ast.Show) and node.kind.key in _CHARTS):
+            figures.library()
+            break
     return whole_file(path)
 
 
@@ -245,5 +251,5 @@ def _explain(options: argparse.Namespace, screen: Screen) -> int:
 def _repl(options: argparse.Namespace, screen: Screen) -> int:
     from envdiff.repl.shell import Shell
 
-    shell = Shell(_settings(options), screen)
-    return 0 if shell.serve([file for file in options.files if file != "-"]) else FAULT
+    first = None if options.files in ([], ["-"]) else options.files[0]
+    return 0 if Shell(_settings(options), screen).serve(first) else FAULT
