@@ -13,7 +13,7 @@ from envdiff.library import FUNCTIONS, likelihoods
 from envdiff.library.gamma import log_gamma
 from envdiff.library.logistic import sigmoid, softplus
 from envdiff.tape.builder import Builder, data, state
-from envdiff.tape.nodes import Buffer, Kind, Primitive, Role, Turns
+from envdiff.tape.nodes import Buffer, Kind, Primitive, Role
 from envdiff.tape.precompute import precompute
 from envdiff.tape.prune import prune
 from envdiff.tape.reverse import differentiate
@@ -213,12 +213,11 @@ def test_domains(name, arguments, culprit):
     [(likelihoods.poisson, 1, 1, 1), (likelihoods.negative_binomial, 2, 3, 9)],
 )
 def test_a_training_step_is_cheap(function, parameter_count, logs, divisions):
-    builder, counts, losses = Builder(), data("k", np.arange(9.0)), state("losses", np.zeros(9))
-    with builder.loop(9, Turns(9, 9)) as line:
-        parameters = [Buffer("p", Role.PARAMETER, Kind.NUMBER, np.ones(9)) for _ in range(parameter_count)]
-        loss = function(*(builder.load(each, line) for each in parameters), builder.load(counts, line))
-        builder.store(losses, line, loss)
-        differentiate(builder, loss)
+    builder = Builder()
+    parameters = [builder.load(Buffer("p", Role.PARAMETER, Kind.NUMBER, np.ones(1))) for _ in range(parameter_count)]
+    loss = function(*parameters, builder.load(data("k", np.arange(9.0)), builder.input("line")))
+    assert len(differentiate(builder, loss).shadows) == parameter_count
+    builder.store(state("loss", np.zeros(1)), 0, loss)
     prune(builder.root)
     builder, _ = precompute(builder.root, [])
     prune(builder.root)

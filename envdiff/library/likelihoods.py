@@ -54,15 +54,15 @@ def poisson(mean: Operand, k: Operand) -> Operand:
     # This is k - mean, but by way of the ratio, so that its rounding cancels against that in the logarithm.
     gap = select(slope < math.inf, mean * slope, 0.0)
     # For k = 0 any logarithm will do, and libm is slow at 0 and takes a branch near 1.
-    value = gap - k * log(select(k > 0.0, ratio, 2.0)) - _factorial_excess(k)
+    value = gap - k * log(select(k > 0.0, ratio, 2.0)) + _poisson_at_mean(k)
     return with_slopes(value, [mean], lambda: [slope])
 
 
-def _factorial_excess(k: Operand) -> Operand:
-    """`log(k!) - (k log(k) - k)`."""
+def _poisson_at_mean(k: Operand) -> Operand:
+    """`poisson(k, k)`, which is `k log(k) - k - log(k!)`."""
     logarithm = log(select(k > 0.0, k, 1.0))
     large = 0.5 * logarithm + HALF_LOG_TWO_PI + stirling_remainder(1.0 / k)
-    return select(k < STIRLING_FROM, log_gamma(k + 1.0) - k * logarithm + k, large)
+    return select(k < STIRLING_FROM, k * logarithm - k - log_gamma(k + 1.0), -large)
 
 
 @define(
@@ -94,7 +94,7 @@ def negative_binomial(mean: Operand, dispersion: Operand, k: Operand) -> Operand
     gap = (rest - base - taken * extra) * per_low * shrink  # centre / low is 1 + extra * gap
     first_order, second_order = _log_quotients(centre * per_low, extra * gap)
     remainders = select(rest > 0.0, stirling_remainder(extra * per_high) - stirling_remainder(extra * per_low), 0.0)
-    small_terms = log(product * sqrt(low * per_high)) + remainders + (taken - _factorial_excess(k))
+    small_terms = log(product * sqrt(low * per_high)) + remainders + (taken + _poisson_at_mean(k))
     value = to_count + mean * gap * first_order + select(k > 0.0, small_terms, 0.0)
 
     def slopes() -> list[Operand]:
@@ -166,7 +166,7 @@ def log_logistic(median: Operand, shape: Operand, x: Operand) -> Operand:
 )
 def censored_log_logistic(median: Operand, shape: Operand, x: Operand, is_lower_bound: Operand) -> Operand:
     log_odds = shape * _log_of_quotient(x, median)
-    log_survival = -softplus(log_odds)
+    log_survival = 0.0 - softplus(log_odds)  # never -0
     return select(is_lower_bound, log_survival, _log_of_quotient(shape, x) + (log_odds + 2.0 * log_survival))
 
 
