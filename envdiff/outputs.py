@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -41,6 +41,16 @@ class Tile:
     def columns(self) -> dict[str, Array]:
         """Each item's values by label. The labels of a tile are distinct."""
         return {item.label: item.column.to_numpy() for item in self.items}
+
+    @property
+    def lines(self) -> int:
+        return len(self.items[0].column) if self.items else 0
+
+    def __repr__(self) -> str:
+        return f"<Tile {self.kind} {self.title!r}: {[item.label for item in self.items]}; lines: {self.lines:,}>"
+
+    def _repr_html_(self) -> str:
+        return html_of([self])
 
 
 FindingKind = Literal[
@@ -82,6 +92,16 @@ class Fit:
     @property
     def warnings(self) -> list[str]:
         return [finding.message for finding in self.findings]
+
+    def __repr__(self) -> str:
+        from envdiff.display import fits
+
+        curves = [f"{curve.name} {curve.change}" for curve in fits.loss_curves(self) + fits.metric_curves(self)]
+        doubts = [f"warning: {finding.kind}" for finding in self.findings]
+        return f"<Fit {fits.heading(self)}: {'; '.join([fits.description(self), *curves, *doubts])}>"
+
+    def _repr_html_(self) -> str:
+        return html_of([self])
 
 
 @dataclass(frozen=True)
@@ -133,3 +153,27 @@ class Explanation:
     observation: int  # from 1
     line: int
     nodes: tuple[ExplainedNode, ...]
+
+    def to_dot(self) -> str:
+        """The graph in Graphviz's language."""
+        from envdiff.display.graph import explanation_dot
+
+        return explanation_dot(self)
+
+    def __str__(self) -> str:
+        from envdiff.display.graph import explanation_text
+
+        return explanation_text(self)
+
+    def __repr__(self) -> str:
+        place = f"autodiff {self.table} (line {self.line}), observation {self.observation}"
+        return f"<Explanation {place}: {len(self.nodes)} nodes>"
+
+    def _repr_pretty_(self, printer: Any, is_cycle: bool) -> None:
+        printer.text(str(self))
+
+
+def html_of(outputs: Sequence[Tile | Fit]) -> str:
+    from envdiff.display.page import fragment
+
+    return fragment(outputs)

@@ -32,12 +32,12 @@ class Script(Columns):
         self.outputs: list[Tile | Fit] = []
         self.writes: PendingWrites | None = None
 
-    def run_to_end(self, block: tree.Block) -> list[Any]:
+    def run_to_end(self, block: tree.Block, writes: bool = True) -> list[Any]:
         """Returns the paths of the files written, which appear only now."""
         try:
             with np.errstate(all="ignore"):
                 self.run(block)
-            return self.writes.commit() if self.writes else []
+            return self.writes.commit() if writes and self.writes else []
         finally:
             if self.writes:
                 self.writes.discard()

@@ -55,6 +55,7 @@ def file_literal(path: Path) -> str:
 
 def csv_scan(path: Path, width: int, dialect: str) -> str:
     """Splits a file into the text columns `f0`, `f1`, …, with nothing guessed and nothing taken for a null."""
+    # DuckDB overlooks surplus cells that spell its null, so that must not be the empty text.
     columns = ", ".join(f"f{position}: 'VARCHAR'" for position in range(width))
     fixed = "auto_detect = false, header = false, hive_partitioning = false, compression = 'none'"
     names = ", ".join(f"'f{position}'" for position in range(width))
@@ -62,8 +63,11 @@ def csv_scan(path: Path, width: int, dialect: str) -> str:
     return f"read_csv({file_literal(path)}, columns = {{{columns}}}, {fixed}, {nulls}, {dialect})"
 
 
-def load(database: Any, query: str) -> None:
-    database.execute(f"CREATE TABLE loaded AS {query}; CREATE VIEW cells AS SELECT rowid AS line, * FROM loaded")
+def load(database: Any, columns: Sequence[str], rows: str) -> None:
+    """Makes `cells` from an expression for each field, and a `FROM` clause."""
+    named = ", ".join(f"{expression} AS c{column}" for column, expression in enumerate(columns))
+    database.execute(f"CREATE OR REPLACE TABLE loaded AS SELECT {named} {rows}")
+    database.execute("CREATE OR REPLACE VIEW cells AS SELECT rowid AS line, * FROM loaded")
 
 
 def load_rows(database: Any, rows: Iterable[Sequence[str]], width: int) -> None:
@@ -75,9 +79,8 @@ def load_rows(database: Any, rows: Iterable[Sequence[str]], width: int) -> None:
             writer.writerow(["header"] * width)
             for row in rows:
                 longest = max(longest, writer.writerow(row))
-        dialect = f"""skip = 1, delim = ',', quote = '"', escape = '"', max_line_size = {4 * longest}"""
-        columns = ", ".join(f"f{position} AS c{position}" for position in range(width))
-        load(database, f"SELECT {columns} FROM {csv_scan(path, width, dialect + ', parallel = false')}")
+        dialect = f"""skip = 1, quote = '"', escape = '"', parallel = false, max_line_size = {4 * longest}"""
+        load(database, [f"f{position}" for position in range(width)], f"FROM {csv_scan(path, width, dialect)}")
 
 
 @dataclass
@@ -85,6 +88,7 @@ class Cells:
     request: Request
     database: Any
     place: Callable[[int], str]  # of a line, in the file's own terms
+    last_row: Sequence[str] = ()  # all its cells, where a file may end with a total
     favours_point: bool = True  # whether `1.200` is 1.2 when nothing speaks against it
 
     def __post_init__(self) -> None:
@@ -92,7 +96,7 @@ class Cells:
         self.types = [str(each) for each in self.database.sql("SELECT * EXCLUDE (line) FROM cells").types]
 
     def row(self, expressions: str, condition: str = "true") -> tuple[Any, ...]:
-        return self.database.execute(f"SELECT {expressions} FROM cells WHERE {condition}").fetchone()
+        return self.database.execute(f"SELECT {expressions} FROM cells WHERE {condition}").fetchall()[0]
 
     def text(self, column: int, line: int) -> str:
         return self.row(f"CAST(c{column} AS VARCHAR)", f"line = {line}")[0] or ""
@@ -109,7 +113,7 @@ class Cells:
         result = finish(np.zeros(0, np.int8), 0)
         for start in range(0, self.count, SLICE_LINES):
             query = f"SELECT {expression} AS value FROM cells WHERE line >= {start} AND line < {start + SLICE_LINES}"
-            part = finish(self.database.execute(query).fetchnumpy()["value"], start)
+            part = finish(self.database.sql(query).fetchnumpy()["value"], start)
             dtype = np.promote_types(result.dtype, part.dtype)
             if start == 0 or dtype != result.dtype:
                 earlier, result = result[:start], np.empty(self.count, dtype)
@@ -123,4 +127,4 @@ class Cells:
             return [], "0"
         words = f"SELECT DISTINCT {expression} AS word FROM cells ORDER BY word"
         self.database.execute(f"CREATE OR REPLACE TYPE words AS ENUM ({words})")
-        return self.database.execute("SELECT enum_range(NULL::words)").fetchone()[0], f"enum_code({expression}::words)"
+        return self.database.execute("SELECT enum_range(NULL::words)").fetchall()[0][0], f"enum_code({expression}::words)"

@@ -17,10 +17,10 @@ def _key(name: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", unprotected(name)).casefold().split())
 
 
-def likeness(request: Request, names: Sequence[str]) -> tuple[int, int]:
-    """How much a row looks like the header: the declared names in it, then its width, which a title lacks."""
-    keys = [_key(name) for name in names if name.strip()]
-    return len({_key(field.header) for field in request.fields}.intersection(keys)), len(keys)
+def likeness(request: Request, names: Sequence[str]) -> tuple[int, bool]:
+    """How much a row looks like the header: the declared names in it, then a second cell, which a title lacks."""
+    declared = {_key(field.header) for field in request.fields}
+    return len(declared.intersection(map(_key, names))), any(map(str.strip, names[1:]))
 
 
 def is_complete(request: Request, names: Sequence[str]) -> bool:

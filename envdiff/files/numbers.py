@@ -12,7 +12,7 @@ from envdiff.files.cells import Cells, literal
 from envdiff.files.request import shown
 from envdiff.values import Array, Type
 
-_EXACT = 2**53  # a float holds every whole number up to here
+EXACT = 2**53  # a float holds every whole number up to here
 _SPACES = " \t\u00a0\u202f\u2009"
 _GROUPERS = " \u00a0\u202f\u2009'’"  # besides the mark that is not the decimal one
 _OTHER = {".": ",", ",": "."}
@@ -25,6 +25,11 @@ def _pattern(mark: str) -> str:
     indian = r"|[1-9][0-9]?(,[0-9]{2})+,[0-9]{3}" * (mark == ".")
     digits = rf"([0-9]+|{grouped}{indian})([{mark}][0-9]*)?|[{mark}][0-9]+"
     return rf"[{_SPACES}]*[-+−]?({digits})([eE][-+]?[0-9]+)?[{_SPACES}]*"
+
+
+def castable(cell: str) -> str:
+    """Whether DuckDB's own quick cast can be trusted with a cell: it would take `1_000` and `+-1`."""
+    return f"NOT contains({cell}, '_') AND NOT contains({cell}, '+-')"
 
 
 def _fits(cell: str, mark: str) -> str:
@@ -46,8 +51,8 @@ def _evidence(cells: Cells, column: int) -> _Evidence:
     marked = f"(contains({cell}, '.') OR contains({cell}, ','))"
     point, comma = _fits(cell, "."), _fits(cell, ",")
     proof = f"SELECT {point} FROM cells WHERE {marked} AND {point} <> {comma} LIMIT 1"
-    if proved := cells.database.execute(proof).fetchone():
-        return _Evidence("." if proved[0] else ",", None)
+    if proved := cells.database.execute(proof).fetchall():
+        return _Evidence("." if proved[0][0] else ",", None)
     return _Evidence(None, cells.row("min(line)", f"{marked} AND {point}")[0])
 
 
@@ -59,7 +64,7 @@ def decimal_marks(cells: Cells) -> dict[int, str]:
     written = [column for column in columns if cells.types[column] == "VARCHAR"]
     if request.settings.decimal or not written:
         return marks
-    with_comma = [column for column in written if cells.row("1", f"contains(c{column}, ',') LIMIT 1")]
+    with_comma = [column for column in written if cells.row("count(*)", f"contains(c{column}, ',')")[0]]
     if cells.favours_point and not with_comma:
         return marks
 
@@ -90,10 +95,7 @@ def read(cells: Cells, column: int, mark: str) -> Array:
         value = f"coalesce({cell}::DOUBLE, {empty})"
     else:
         cell, mark = f"{cell}::VARCHAR", mark if kind == "VARCHAR" else "."
-        # DuckDB's own cast is quick, but it also takes `1_000` and `+-1`.
-        quick = (
-            f"CASE WHEN NOT contains({cell}, '_') AND NOT contains({cell}, '+-') THEN try_cast({cell} AS DOUBLE) END"
-        )
+        quick = f"CASE WHEN {castable(cell)} THEN try_cast({cell} AS DOUBLE) END"
         careful = f"""CASE WHEN {_fits(cell, mark)} THEN try_cast({_plain(cell, mark)} AS DOUBLE)
             WHEN coalesce(trim({cell}, {literal(_SPACES)}), '') = '' THEN {empty} END"""
         value = f"coalesce({quick}, {careful})" if mark == "." else careful
@@ -104,7 +106,7 @@ def read(cells: Cells, column: int, mark: str) -> Array:
         low, high = values.min(), values.max()
         if not (np.isfinite(low) and np.isfinite(high)):
             raise _not_a_number(cells, column, start + int(np.argmin(np.isfinite(values))), mark)
-        if max(-low, high) < _EXACT:
+        if max(-low, high) < EXACT:
             whole = values.astype(np.min_scalar_type(min(int(low), -int(high) - 1, -1)))
             return whole if np.array_equal(whole, values) else values
         if kind not in ("DOUBLE", "FLOAT"):
@@ -117,7 +119,7 @@ def read(cells: Cells, column: int, mark: str) -> Array:
 def _require_exact(cells: Cells, column: int, mark: str, value: str, lines: str) -> None:
     """Refuses a whole number that a float would round: as keys, two of them could become one."""
     digits = rf"regexp_extract({_plain(f'c{column}::VARCHAR', mark)}, '^[-+]?0*([0-9]+)(\.0*)?$', 1)"
-    rounded = f"abs({value}) >= {_EXACT} AND {digits} NOT IN ('', printf('%.0f', abs({value})))"
+    rounded = f"abs({value}) >= {EXACT} AND {digits} NOT IN ('', printf('%.0f', abs({value})))"
     if (line := cells.row("min(line)", f"{lines} AND {rounded}")[0]) is not None:
         problem = f"{shown(cells.text(column, line))} has too many digits for a number, which would round it."
         raise cells.error(column, line, f"{problem} If it is a key, declare the column as `text`.")

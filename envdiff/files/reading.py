@@ -48,9 +48,9 @@ def _read_file(request: Request, earlier_lines: int) -> list[Column]:
         with connected() as database:
             cells = _READERS[format_](request, database)
             limits.require_lines(earlier_lines + cells.count, request.name, request.span)
-            limits.require_memory(8 * cells.count * len(request.fields), f"Reading `{request.name}`", request.span)
+            request.require_memory(8 * cells.count * len(request.fields))
             columns = typed_columns(cells)
-            if format_ != ".parquet" and request.settings.footer is None:
+            if request.settings.footer is None:
                 _refuse_total_row(cells, columns)
             return columns
     except (MemoryError, duckdb.OutOfMemoryException):
@@ -64,10 +64,7 @@ def _read_file(request: Request, earlier_lines: int) -> list[Column]:
 
 def _refuse_total_row(cells: Cells, columns: list[Column]) -> None:
     """A last row that is called a total, and is one, would count everything twice."""
-    if cells.count < 3:
-        return
-    labels = (column.words[column.values[-1]] for column in columns if column.type is Type.TEXT)
-    if label := next(filter(_TOTAL.fullmatch, labels), None):
+    if cells.count > 2 and (label := next(filter(_TOTAL.fullmatch, cells.last_row), None)):
         with np.errstate(all="ignore"):
             sums = [(each.widened()[:-1].sum(), each.values[-1]) for each in columns if each.type is Type.NUMBER]
             if any(last and np.isclose(total, last, rtol=1e-3) for total, last in sums):

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from envdiff import limits
 from envdiff.errors import EnvdiffError, Span, suggest
 from envdiff.files import paths
 from envdiff.values import Type
@@ -52,6 +53,14 @@ class Request:
     fields: Sequence[Field]
     settings: Settings
     span: Span
+
+    @property
+    def only_text(self) -> bool:
+        """If so, a row of `""` is a line of empty texts, since it has no other way to be written."""
+        return all(field.type is Type.TEXT for field in self.fields)
+
+    def require_memory(self, size: float) -> None:
+        limits.require_memory(size, f"Reading `{self.name}`", self.span)
 
     def error(self, problem: str, place: str = "", field: Field | None = None) -> EnvdiffError:
         parts = [f"`{self.name}`", place, f"column `{field.header}`" if field else ""]

@@ -10,7 +10,6 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
-from envdiff import limits
 from envdiff.errors import EnvdiffError, Span, suggest
 from envdiff.files import headers
 from envdiff.files.cells import Cells, load_rows
@@ -37,17 +36,18 @@ def read(request: Request, database: Any) -> Cells:
     columns = list(zip(request.fields, positions, strict=True))
     texts = ([_cell(request, field, row[at], f"{where}{number}") for field, at in columns] for number, row in rows)
     load_rows(database, texts, len(columns))
-    return Cells(request, database, lambda line: f"{where}{rows[line][0]}")
+    last_row = [_spelled(cell) for _, row in rows[-1:] for cell in row]
+    return Cells(request, database, lambda line: f"{where}{rows[line][0]}", last_row)
 
 
 def _sheets(request: Request) -> Iterator[_Sheet]:
     """The sheet that is asked for, or else each visible one that is not empty."""
     from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
 
-    wanted, what = request.settings.sheet, f"Reading `{request.name}`"
+    wanted = request.settings.sheet
     try:
         with zipfile.ZipFile(request.path) as archive:
-            limits.require_memory(4 * sum(part.file_size for part in archive.infolist()), what, request.span)
+            request.require_memory(4 * sum(part.file_size for part in archive.infolist()))
         with request.path.open("rb") as stream, CalamineWorkbook.from_filelike(stream) as book:
             names = [each.name for each in book.sheets_metadata if each.visible == SheetVisibleEnum.Visible]
             if wanted is not None:
@@ -57,7 +57,7 @@ def _sheets(request: Request) -> Iterator[_Sheet]:
                     raise request.error(f"there is no sheet `{wanted}`.{hint}")
             for name in names:
                 sheet = book.get_sheet_by_name(name)
-                limits.require_memory(40 * (sheet.total_height + 1) * (sheet.total_width + 1), what, request.span)
+                request.require_memory(40 * (sheet.total_height + 1) * (sheet.total_width + 1))
                 grid = sheet.to_python(skip_empty_area=False, preserve_errors=True, empty_as_none=True)
                 if found := _table(request, name, grid):
                     yield found
@@ -66,8 +66,7 @@ def _sheets(request: Request) -> Iterator[_Sheet]:
 
 
 def _table(request: Request, name: str, grid: list[list[Any]]) -> _Sheet | None:
-    # In a table of text alone, a cell that holds an empty text makes a line.
-    only_text = all(field.type is Type.TEXT for field in request.fields)
+    only_text = request.only_text
     rows = [
         (number, row)
         for number, row in enumerate(grid, 1)

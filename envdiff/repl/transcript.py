@@ -85,10 +85,17 @@ def _pieces(source: Source, versions: Counter[tuple[Space, str]]) -> Iterator[_P
 def _needed(pieces: list[_Piece], replaced: set[_Symbol]) -> list[_Piece]:
     """Without the statements that work on a replaced definition and leave nothing that is read later."""
     needed, unread = [], set(replaced)
+    later: set[str] = set()
+    redone: set[str] = set()  # the statements that come again after a definition is replaced
     for piece in reversed(pieces):
         symbols = {symbol for _, symbol in piece.symbols}
         written = {symbol for mention, symbol in piece.symbols if mention.use != "reads"}
-        if symbols & replaced and written <= unread:
+        text = piece.statement.span.text
+        is_stale = (bool(symbols & replaced) or text in redone) and written <= unread
+        later.add(text)
+        if any(mention.use == "defines" and symbol.version for mention, symbol in piece.symbols):
+            redone |= later
+        if is_stale:
             continue
         needed.append(piece)
         overwritten = {symbol for mention, symbol in piece.symbols if mention.use == "sets"}
@@ -101,7 +108,7 @@ def _needed(pieces: list[_Piece], replaced: set[_Symbol]) -> list[_Piece]:
 
 def _renamings(piece: _Piece, suffixes: dict[_Symbol, str], pieces: list[_Piece]) -> Iterator[Edit]:
     renamed = {mention.name: suffixes[symbol] for mention, symbol in piece.symbols if symbol in suffixes}
-    # A table's own column of its dimension's name is that dimension, so it is renamed with it.
+    # A column that holds a dimension has its name, so the two are renamed together.
     tables = {mention.name: symbol for mention, symbol in piece.symbols if mention.space == "table"}
     for table, dimension in _dimensions(pieces) if renamed else ():
         is_definition = any(each.use == "defines" and symbol == table for each, symbol in piece.symbols)
@@ -116,10 +123,13 @@ def _renamings(piece: _Piece, suffixes: dict[_Symbol, str], pieces: list[_Piece]
 
 
 def _dimensions(pieces: list[_Piece]) -> Iterator[tuple[_Symbol, _Symbol]]:
-    """Each table that names its dimension, with that dimension."""
+    """Each table that names or expects a dimension, with that dimension."""
     for piece in pieces:
         defined = (symbol for mention, symbol in piece.symbols if mention.use == "defines")
         yield from (pair for pair in pairwise(defined) if (pair[0].space, pair[1].space) == ("table", "value"))
+        if isinstance(read := piece.statement, ast.Read):
+            symbols = {mention.name: symbol for mention, symbol in piece.symbols}
+            yield from ((symbols[read.head.name], symbols[key.name]) for key in read.expected if not key.table)
 
 
 def _edited(span: Span, edits: list[Edit]) -> str:
