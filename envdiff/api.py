@@ -13,7 +13,7 @@ from envdiff.context import Context
 from envdiff.engines import ENGINES
 from envdiff.errors import EnvdiffError, Source
 from envdiff.evaluate.script import Script
-from envdiff.inputs import bind
+from envdiff.exchange.inputs import bind
 from envdiff.outputs import Epoch, Explanation, Progress
 from envdiff.result import Result
 from envdiff.syntax.parser import parse, source_of

@@ -11,9 +11,10 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 
-from envdiff import __version__, api, inputs
+from envdiff import __version__, api
 from envdiff.engines import ENGINES
 from envdiff.errors import EnvdiffError, suggest
+from envdiff.exchange import inputs
 from envdiff.repl.screen import Screen, whole_file
 from envdiff.result import Result
 from envdiff.syntax import ast

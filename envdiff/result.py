@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from envdiff.borrowing import give_back
 from envdiff.check.scope import Schema
 from envdiff.errors import suggest
+from envdiff.exchange.borrowing import give_back
 from envdiff.outputs import Fit, Tile, TileItem, html_of
 from envdiff.tables.schema import SCALAR, Table, Variable
 from envdiff.tables.store import Store
@@ -44,7 +44,7 @@ class ResultTable(dict[str, Array]):
         return html_of([self._tile])
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
-        from envdiff.arrow import stream_of
+        from envdiff.exchange.arrow import stream_of
 
         return stream_of(self, requested_schema)
 

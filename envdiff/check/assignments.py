@@ -10,7 +10,7 @@ from envdiff.check.homes import home, require_within
 from envdiff.check.names import read
 from envdiff.check.scope import Place, Scope, checks
 from envdiff.errors import EnvdiffError, Span
-from envdiff.inputs import converted
+from envdiff.exchange.inputs import converted
 from envdiff.syntax import ast
 from envdiff.tables.schema import SCALAR, Table, Variable
 from envdiff.values import Column, Type, zero

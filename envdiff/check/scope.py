@@ -12,7 +12,7 @@ from typing import Any
 from envdiff import limits
 from envdiff.check import tree
 from envdiff.errors import EnvdiffError, Span, suggest
-from envdiff.inputs import InputTable
+from envdiff.exchange.inputs import InputTable
 from envdiff.lacking import refuse_if_lacking
 from envdiff.syntax import ast
 from envdiff.tables.schema import LINE_NUMBER, SCALAR, Links, Table, Variable, variable

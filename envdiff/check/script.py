@@ -8,7 +8,7 @@ from envdiff.check import assignments, blocks, bodies, expressions, linking, loo
 from envdiff.check.scope import Run, Schema, Scope
 from envdiff.check.tables import given_table, made
 from envdiff.errors import Source, Span
-from envdiff.inputs import InputTable
+from envdiff.exchange.inputs import InputTable
 from envdiff.syntax import ast
 from envdiff.tables.schema import SCALAR, Table
 from envdiff.values import Column

@@ -12,7 +12,7 @@ from envdiff.check.linking import expect, same_keys
 from envdiff.check.naming import claim, name_dimension, set_key
 from envdiff.check.scope import Scope, checks
 from envdiff.errors import EnvdiffError, Span, suggest
-from envdiff.inputs import InputTable, converted
+from envdiff.exchange.inputs import InputTable, converted
 from envdiff.lacking import refuse_if_lacking
 from envdiff.syntax import ast
 from envdiff.tables.schema import SCALAR, Table, Variable

@@ -31,7 +31,7 @@ def write_json(outputs: Sequence[Tile | Fit], stream: TextIO) -> None:
 
 def write_csv(outputs: Sequence[Tile | Fit], stream: TextIO) -> None:
     """Each tile that holds data, with an empty line between two. Without any, each fit's curves."""
-    from envdiff.files.writing import _pieces as csv_pieces
+    from envdiff.files.writing import csv_pieces
 
     tiles = [output for output in outputs if isinstance(output, Tile) and output.kind not in _WITHOUT_DATA]
     tables = [{item.label: item.column for item in tile.items} for tile in tiles if tile.items]

@@ -117,11 +117,11 @@ def _write_delimited(path: Path, write: _Write) -> None:
         path.open("wb") as file,
         gzip.GzipFile("", "wb", 6, file, mtime=0) if paths.is_compressed(write.name) else file as stream,
     ):
-        for piece in _pieces(write.columns, paths.usual_separator(write.name)):
+        for piece in csv_pieces(write.columns, paths.usual_separator(write.name)):
             stream.write(piece.encode(errors="replace"))
 
 
-def _pieces(columns: Mapping[str, Column], separator: str) -> Iterator[str]:
+def csv_pieces(columns: Mapping[str, Column], separator: str) -> Iterator[str]:
     yield separator.join(map(_text_cell, columns)) + "\n"
     for start in range(0, max(map(len, columns.values())), _CHUNK_LINES):
         cells = [_cells(column.take(slice(start, start + _CHUNK_LINES))) for column in columns.values()]

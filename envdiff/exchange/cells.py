@@ -16,7 +16,7 @@ from typing import Any, Final, NamedTuple
 
 import numpy as np
 
-from envdiff.borrowing import borrowed
+from envdiff.exchange.borrowing import borrowed
 from envdiff.spelling import FIRST_DAY, LAST_DAY
 from envdiff.values import Array, Column, Type, coded_text, text_column
 

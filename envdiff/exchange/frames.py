@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from envdiff.cells import TYPES_CURE, Cells, Unfit, from_array, from_codes, from_objects
 from envdiff.errors import EnvdiffError
+from envdiff.exchange.cells import TYPES_CURE, Cells, Unfit, from_array, from_codes, from_objects
 
 
 def columns_of(name: str, value: Any) -> list[tuple[Any, Any]] | None:
@@ -27,7 +27,7 @@ def columns_of(name: str, value: Any) -> list[tuple[Any, Any]] | None:
     if _is(value, "polars", "LazyFrame"):
         raise EnvdiffError(f"The input `{name}` is a LazyFrame. Call `.collect()` on it first.")
     if _speaks_arrow(value) and not _is(value, "pandas", "Series", "Index") and not _is(value, "polars", "Series"):
-        from envdiff import arrow
+        from envdiff.exchange import arrow
 
         return arrow.columns_of(name, value)
     return None
@@ -51,7 +51,7 @@ def cells_of(values: Any) -> Cells:
     if _is(values, "polars", "Series") and str(values.dtype) in ("Int128", "UInt128", "Object"):  # not in Arrow
         return from_objects(values.to_list())
     if _speaks_arrow(values):
-        from envdiff import arrow
+        from envdiff.exchange import arrow
 
         return arrow.cells_of(values)
     if isinstance(values, Sequence):

@@ -9,8 +9,8 @@ import numpy as np
 from arro3 import compute, core
 from arro3.core import DataType
 
-from envdiff.cells import LONGEST_INTEGER, TYPES_CURE, Cells, Unfit, from_array, from_codes, from_objects
 from envdiff.errors import EnvdiffError
+from envdiff.exchange.cells import LONGEST_INTEGER, TYPES_CURE, Cells, Unfit, from_array, from_codes, from_objects
 from envdiff.values import Array
 
 

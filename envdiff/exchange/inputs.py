@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 from lark import Token
 
-from envdiff import frames
-from envdiff.borrowing import owned
-from envdiff.cells import MISSING, Cells, Unfit, value_of
 from envdiff.errors import EnvdiffError, Span, suggest
+from envdiff.exchange import frames
+from envdiff.exchange.borrowing import owned
+from envdiff.exchange.cells import MISSING, Cells, Unfit, value_of
+from envdiff.exchange.unspelling import from_days, unspell
 from envdiff.spelling import quote
 from envdiff.syntax.keywords import mark_keywords
-from envdiff.unspelling import from_days, unspell
 from envdiff.values import CALENDAR_TYPES, Array, Column, Type, chosen, scalar, zero
 
 

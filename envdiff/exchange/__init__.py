@@ -1,0 +1,1 @@
+"""Values that cross between Python and a script: scalars, arrays, data frames and Arrow data."""
