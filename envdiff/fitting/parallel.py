@@ -12,7 +12,7 @@ from envdiff.engines import Kernel, Runner
 from envdiff.fitting.descent import Descent
 from envdiff.fitting.plan import Plan
 from envdiff.fitting.problem import History
-from envdiff.fitting.state import STEPS, Group
+from envdiff.fitting.state import Group
 from envdiff.tape.nodes import Buffer, Role, Tape
 from envdiff.values import Array, aligned_zeros
 
@@ -66,7 +66,7 @@ class Merge:
     def __call__(self) -> None:
         group, width = self.group, self.group.width
         changes = self.copies.reshape(len(self.copies), *group.grid.shape) - group.grid
-        steps = changes[:, :, group.fields * width + STEPS, None]
+        steps = group.steps(changes)
         total = steps.sum(axis=0)
         change = (changes * (steps / np.maximum(total, 1))).sum(axis=0)
         moves = change[:, :width]
@@ -75,7 +75,6 @@ class Merge:
         self._gains = np.where(total > 0, np.minimum(grown, most), self._gains)
         self._last_moves = np.where(total > 0, moves, self._last_moves)
         moves *= self._gains
-        change[:, group.fields * width + STEPS] = total[:, 0]
         group.grid += change
         lower, upper = (None if bound is None else bound[0].array.reshape(-1, width) for bound in group.bounds)
         if lower is not None or upper is not None:

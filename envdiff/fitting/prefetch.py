@@ -40,7 +40,7 @@ def prefetch(
     for at in groups:
         for row, _ in at.group.reach.rows:
             if row in on_line:
-                _run(builder, at.group.state, at.field(copies[row], 0, 0), at.stride)
+                _run(builder, at.group.state, at.field(copies[row], 0, 0), at.stride, not at.group.is_wide)
     runs = {}
     for node in root.walk():
         if node.op is Form.LOAD and node.detail.role is Role.DATA and node.operands[0].op in (pair, add):
@@ -51,11 +51,11 @@ def prefetch(
         _run(builder, buffer, copies[start[0]] * (copies[start[1]] if start[1:] else 1), copies[count])
 
 
-def _run(builder: Builder, buffer: Buffer, start: Node, count: Node) -> None:
+def _run(builder: Builder, buffer: Buffer, start: Node, count: Node, is_in_one_line: bool = False) -> None:
     per_line = _CACHE_LINE // buffer.array.itemsize
     lines: Operand = shift_right(count + (per_line - 1), per_line.bit_length() - 1)
     builder.effect(Form.PREFETCH, (start + count - 1,), buffer)
-    if known(count) != 1:
+    if not is_in_one_line:
         with builder.loop(
             select(lines < _MOST_CACHE_LINES, lines, _MOST_CACHE_LINES), Turns(1, 1), known(lines) != 1
         ) as line:

@@ -1,7 +1,7 @@
 """Where the parameters live during a fit.
 
 Entries that are always touched together share a row of one array, which holds their values, then their moments,
-then one clock for them all. So a step reads few cache lines, and updates neighbours in one vector.
+then one count of steps for them all. So a step reads few cache lines, and updates neighbours in one vector.
 """
 
 from __future__ import annotations
@@ -19,7 +19,6 @@ from envdiff.values import Array, aligned_zeros
 
 _VECTOR = 4  # wide rows are padded to a multiple of this
 VALUE, MOMENTUM, VARIANCE = range(3)
-STEPS, MOMENTUM_DECAY, VARIANCE_DECAY = range(3)  # the clock: how often the row was updated, and the betas' powers
 
 
 def _padded(count: int) -> int:
@@ -35,12 +34,10 @@ class Group:
         used = len(members) * reach.width
         self.is_wide = used > 1 or not reach.has_fixed_width
         self.width = _padded(used) if self.is_wide else 1
-        self.fields, clock = {"adam": (3, 3), "sgd": (1, 1)}.get(method, (1, 0))
-        self.tail = _padded(clock) if self.is_wide else clock
+        self.fields = 3 if method == "adam" else 1
+        self.tail = (_VECTOR if self.is_wide else 1) if method in ("adam", "sgd") else 0
         self.state = state("state", aligned_zeros((reach.row_count + 1) * (self.fields * self.width + self.tail)))
         self.grid = self.state.array.reshape(reach.row_count + 1, -1)
-        self.clocks = self.grid[:, self.fields * self.width :]
-        self.clocks[:, MOMENTUM_DECAY:] = 1
         for buffer, parameter in members.items():
             self.entries(self.grid, buffer)[:] = self.shaped(parameter.start)
         self.gradient = state("gradient", aligned_zeros((reach.row_count + 1) * self.width))
@@ -51,6 +48,10 @@ class Group:
         first = self.columns[buffer]
         view = grid[: self.reach.row_count, first : first + self.reach.width]
         return view.T if self.reach.row_operand == 2 else view
+
+    def steps(self, grid: Array) -> Array:
+        """A view of how often each row was updated, as one column."""
+        return grid[..., self.fields * self.width, None]
 
     def shaped(self, values: Array) -> Array:
         shape = (self.reach.row_count, self.reach.width)
@@ -84,8 +85,8 @@ class Addresses:
     def field(self, row: Operand, field: int, column: Operand) -> Node:
         return self.stride * row + self.width * field + column
 
-    def clock(self, row: Operand, part: int) -> Node:
-        return self.field(row, self.group.fields, part)
+    def steps(self, row: Operand) -> Node:
+        return self.field(row, self.group.fields, 0)
 
     def flat(self, row: Operand, column: Operand) -> Node:
         """In an array with one number for each entry."""
@@ -125,5 +126,5 @@ class State:
         return [np.zeros(len(each.start)) for each in self.parameters.values()]
 
     def step_counts(self) -> list[Array]:
-        grids = {group: np.broadcast_to(group.clocks[:, :1], (len(group.grid), group.width)) for group in self.groups}
+        grids = {each: np.broadcast_to(each.steps(each.grid), (len(each.grid), each.width)) for each in self.groups}
         return self.gathered(grids, self.zeros())

@@ -1,28 +1,41 @@
-"""The update rule, recorded on a tape. docs/fitting.md states it in words."""
+"""The update rule, recorded on a tape. docs/fitting.md states it in words.
+
+Adam's m / (1 - beta^t) is a weighted mean of the past gradients, with weights 1, beta, beta^2 and so on. Here the
+state holds the weighted sums, and the sum of the weights comes from a table, which spares each step a division.
+"""
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from envdiff.fitting.state import MOMENTUM, MOMENTUM_DECAY, STEPS, VALUE, VARIANCE, VARIANCE_DECAY, Addresses
-from envdiff.tape.builder import Builder
+import numpy as np
+
+from envdiff.fitting.state import MOMENTUM, VALUE, VARIANCE, Addresses
+from envdiff.tape.builder import Builder, data
 from envdiff.tape.nodes import Kind, Node, Operand
-from envdiff.tape.primitives import absolute, select, sqrt
+from envdiff.tape.primitives import select, sqrt, to_index
+from envdiff.values import Array
 
 _BETA_1, _BETA_2, _EPSILON = 0.9, 0.999, 1e-8
-# Moments and powers decay into subnormal numbers, which are slow. Far above those, they already have no effect.
-_NEGLIGIBLE = 1e-150
+_SETTLED = 38_000  # after this many steps, the sums of the weights no longer change
+# Moments decay into subnormal numbers, which are slow. Far above those, they already have no effect.
+_NEGLIGIBLE = 1e-140
 
 
-def _flushed(x: Node) -> Node:
-    return select(absolute(x) < _NEGLIGIBLE, 0.0, x)
+@functools.cache
+def _corrections() -> Array:
+    """For each count of earlier steps: what turns the first sum into a mean, then the root of the second."""
+    betas = np.array([_BETA_1, _BETA_2])
+    weights = np.expm1(np.arange(1, _SETTLED + 2)[:, None] * np.log(betas)) / (betas - 1)
+    return 1 / np.column_stack([weights[:, 0], np.sqrt(weights[:, 1])]).ravel()
 
 
 class Update:
     def __init__(self, builder: Builder, options: Mapping[str, Any]) -> None:
         self.builder = builder
-        self.is_adam = options["optimizer"] == "adam"
+        self.corrections = data("corrections", _corrections()) if options["optimizer"] == "adam" else None
         self.rate = builder.setting("learningRate", options["learningRate"], Kind.NUMBER)
         self.l2, self.l1, self.decay = (
             builder.setting(name, options[name]) if options[name] else None for name in ("l2", "l1", "weightDecay")
@@ -31,39 +44,29 @@ class Update:
     def row(self, at: Addresses, row: Operand, gradient_of: Callable[[Node], Node]) -> None:
         """Updates each entry of a row, given its gradient by column."""
         builder, state = self.builder, at.group.state
-        builder.store(state, at.clock(row, STEPS), builder.load(state, at.clock(row, STEPS)) + 1.0)
-        corrections = self._bias_corrections(at, row) if self.is_adam else None
+        steps = builder.load(state, at.steps(row))
+        builder.store(state, at.steps(row), steps + 1.0)
+        age = to_index(select(steps < _SETTLED, steps, _SETTLED)) * 2
         with builder.loop(at.width, at.turns) as column:
             value, gradient = builder.load(state, at.field(row, VALUE, column)), gradient_of(column)
             if self.l2 is not None:
                 gradient = gradient + self.l2 * value
-            scale, momentum = builder.constant(1.0), gradient
-            step = self.rate * gradient
-            if corrections:
-                momentum = (1 - _BETA_1) * gradient + _BETA_1 * builder.load(state, at.field(row, MOMENTUM, column))
-                decayed = _BETA_2 * builder.load(state, at.field(row, VARIANCE, column)) + _NEGLIGIBLE
-                variance = (1 - _BETA_2) * gradient * gradient + decayed
+            scale, step = builder.constant(1.0), self.rate * gradient
+            if self.corrections:
+                momentum, variance = (builder.load(state, at.field(row, each, column)) for each in (MOMENTUM, VARIANCE))
+                momentum = gradient + (_BETA_1 * momentum + _NEGLIGIBLE - _NEGLIGIBLE)  # rounds the tiniest away
+                variance = gradient * gradient + (_BETA_2 * variance + _NEGLIGIBLE)
                 builder.store(state, at.field(row, VARIANCE, column), variance)
-                scale = sqrt(variance * corrections[1]) + _EPSILON
-                step = self.rate * corrections[0] * momentum / scale
-            moved = value - step if self.decay is None else value - step - self.decay * value
+                scale = sqrt(variance) * builder.load(self.corrections, age + 1) + _EPSILON
+                step = self.rate * builder.load(self.corrections, age) * momentum / scale
+            moved = value - step if self.decay is None else value - self.decay * value - step
             if self.l1 is not None:
                 pull = self.rate * self.l1 / scale
                 moved = select(moved > pull, moved - pull, select(moved < -pull, moved + pull, 0.0))
             moved, is_beyond = self._bounded(at, row, column, moved)
             builder.store(state, at.field(row, VALUE, column), moved)
-            if corrections:
-                builder.store(state, at.field(row, MOMENTUM, column), select(is_beyond, 0.0, _flushed(momentum)))
-
-    def _bias_corrections(self, at: Addresses, row: Operand) -> tuple[Node, Node]:
-        """1 / (1 - beta^t) for both betas, with one division."""
-        builder, rests = self.builder, []
-        for part, beta in ((MOMENTUM_DECAY, _BETA_1), (VARIANCE_DECAY, _BETA_2)):
-            power = beta * builder.load(at.group.state, at.clock(row, part)) + _NEGLIGIBLE
-            builder.store(at.group.state, at.clock(row, part), power)
-            rests.append(1.0 - power)
-        inverse = 1.0 / (rests[0] * rests[1])
-        return inverse * rests[1], inverse * rests[0]
+            if self.corrections:
+                builder.store(state, at.field(row, MOMENTUM, column), select(is_beyond, 0.0, momentum))
 
     def _bounded(self, at: Addresses, row: Operand, column: Node, value: Node) -> tuple[Node, Node]:
         is_beyond = self.builder.constant(False)
