@@ -58,20 +58,18 @@ class Program:
 
     def check(self, inputs: Mapping[str, Any] | None = None) -> None:
         """Raises the first mistake that can be found without reading a file or running anything."""
-        check_script(self.source, self._statements, Schema(), bind(inputs or {}), False)
+        check_script(self.source, self._statements, Schema(), bind(inputs), False)
 
     def explain(self, block: int = 1, line: int = 1, **settings: Unpack[Settings]) -> Explanation:
         """One step of a block, on one line of its table, before any training. Both count from 1."""
         from envdiff.explaining import explain_block
 
-        checked = check_script(self.source, self._statements, Schema(), bind(settings.get("inputs") or {}), False)
+        checked = check_script(self.source, self._statements, Schema(), bind(settings.get("inputs")), False)
         return explain_block(checked, Store(), _context(settings, self.folder), block, line)
 
     def _run(self, schema: Schema, store: Store, settings: Settings, is_interactive: bool) -> Result:
         context = _context(settings, self.folder)
-        checked = check_script(
-            self.source, self._statements, schema, bind(settings.get("inputs") or {}), is_interactive
-        )
+        checked = check_script(self.source, self._statements, schema, bind(settings.get("inputs")), is_interactive)
         script = Script(store, context)
         files = script.run_to_end(checked)
         return Result(schema, store, script.outputs, files)
@@ -85,15 +83,12 @@ class Session:
         self.schema, self._store = Schema(), Store()
         self._last_fit: tuple[Program, Schema, Store, Settings] | None = None
         self.settings.pop("inputs", None)
-        self._pending_inputs = settings.get("inputs") or {}
+        self._pending_inputs = bind(settings.get("inputs"), copy=True)
 
     def run(self, source: str | Program, **settings: Unpack[Settings]) -> Result:
         program = compile(source) if isinstance(source, str) else source
-        merged: Settings = {
-            **self.settings,
-            **settings,
-            "inputs": {**self._pending_inputs, **(settings.get("inputs") or {})},
-        }
+        inputs = self._pending_inputs | bind(settings.get("inputs"), copy=True)  # they outlive this call
+        merged: Settings = {**self.settings, **settings, "inputs": inputs}
         schema, store = self.schema.copy(), self._store.copy()
         result = program._run(schema, store, merged, is_interactive=True)
         if result.fits:
@@ -108,7 +103,7 @@ class Session:
         if self._last_fit is None:
             raise EnvdiffError("There is no `autodiff` block to explain yet.")
         program, schema, store, settings = self._last_fit
-        checked = check_script(program.source, program._statements, schema.copy(), bind(settings["inputs"] or {}), True)
+        checked = check_script(program.source, program._statements, schema.copy(), bind(settings["inputs"]), True)
         return explain_block(checked, store.copy(), _context(settings, program.folder), None, line)
 
 

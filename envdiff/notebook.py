@@ -28,7 +28,7 @@ class CellMagic:
     def __init__(self, shell: Any) -> None:
         self.shell, self.session = shell, Session()
 
-    @no_var_expand  # type: ignore[untyped-decorator]
+    @no_var_expand  # type: ignore[untyped-decorator, unused-ignore]
     def envdiff(self, line: str, cell: str) -> None:
         """Runs the cell as Envision. It sees what earlier cells defined.
 

@@ -44,9 +44,7 @@ class ResultTable(dict[str, Array]):
         return html_of([self._tile])
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
-        from envdiff.exchange.arrow import stream_of
-
-        return stream_of(self, requested_schema)
+        return self.to_arrow().__arrow_c_stream__(requested_schema)
 
     def to_pandas(self) -> Any:
         import pandas
@@ -61,7 +59,7 @@ class ResultTable(dict[str, Array]):
     def to_arrow(self) -> Any:
         import pyarrow
 
-        return pyarrow.RecordBatchReader.from_stream(self).read_all()
+        return pyarrow.table(dict(self))
 
 
 class Result(Mapping[str, Any]):

@@ -68,7 +68,7 @@ def test_tables_convert(lines):
     table = envdiff.run(f"table U = where T.Qty > {0 if lines else 9}", inputs={"T": DATA}).table("U")
     for frame in (pl.DataFrame(table), table.to_polars()):
         assert frame.equals(pl.DataFrame(expected)) and frame.schema == pl.DataFrame(expected).schema
-    for arrow in (pa.table(table), table.to_arrow(), duckdb.sql('from "table"').to_arrow_table()):
+    for arrow in (pa.table(table), table.to_arrow(), duckdb.from_arrow(table).to_arrow_table()):
         assert arrow.equals(expected)
     for frame in (pd.DataFrame(table), table.to_pandas()):
         assert list(frame) == list(DATA) and frame["Word"].tolist() == DATA["Word"][:lines]

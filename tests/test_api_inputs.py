@@ -244,7 +244,7 @@ def test_arrays_load_no_library_and_pandas_needs_no_pyarrow():
     program = """
 import sys, numpy, envdiff
 envdiff.run("n = count(T.*)", inputs={"T": {"x": numpy.ones(2), "y": numpy.array(["a", "b"])}}).table("T")
-print(sorted({"pandas", "polars", "pyarrow", "arro3", "IPython", "llvmlite", "scipy", "rich"} & set(sys.modules)))
+print(sorted({"pandas", "polars", "pyarrow", "IPython", "llvmlite", "scipy", "rich"} & set(sys.modules)))
 sys.modules["pyarrow"] = None
 import pandas
 result = envdiff.run("", inputs={"T": pandas.DataFrame({"x": ["b", "a"], "y": pandas.array([1, 2])})})

@@ -53,7 +53,7 @@ def value_of(value: Any) -> tuple[Type, Any] | None:
         case np.datetime64():
             column, missing = _dates(np.array([value]))
             return MISSING if missing else (Type.DATE, column.values[0])
-        case datetime() if value.time() != time() or getattr(value, "nanosecond", 0):
+        case datetime() if value.time() != time() or getattr(value, "nanosecond", False):
             raise _time_of_day(value)
         case date():
             return Type.DATE, value.toordinal() - 1 + FIRST_DAY
@@ -159,7 +159,7 @@ def _number(value: Any) -> tuple[Type, float] | None:
 def _numbers(array: Array) -> Cells:
     is_odd_float = array.dtype.kind == "f" and array.dtype.itemsize not in (4, 8)
     with np.errstate(all="ignore"):
-        values = np.require(array, np.float64 if is_odd_float else array.dtype.newbyteorder("="), "CAE")
+        values = np.require(array, np.float64 if is_odd_float else array.dtype.newbyteorder("="), ["C", "A", "E"])
     type_ = Type.BOOLEAN if values.dtype.kind == "b" else Type.NUMBER
     column = Column(type_, borrowed(values) if np.may_share_memory(values, array) else values)
     if not len(values) or (values.dtype.kind != "f" and values.dtype.itemsize < 8):

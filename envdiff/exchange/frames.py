@@ -1,9 +1,10 @@
-"""Finds the columns of a dict or a data frame. No frame library is imported: who passes a frame has loaded its own."""
+"""Finds the columns of a dict or a data frame. Who passes a frame has loaded its library, and needs no other."""
 
 from __future__ import annotations
 
 import sys
 from collections.abc import Mapping, Sequence
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -22,14 +23,12 @@ def columns_of(name: str, value: Any) -> list[tuple[Any, Any]] | None:
         levels = [(level, header) for level, header in enumerate(value.index.names) if header is not None]
         index = [(header, value.index.get_level_values(level)) for level, header in levels if header not in value]
         return [*index, *value.items()]
-    if _is(value, "polars", "DataFrame"):  # column by column, since one that Arrow lacks would spoil the stream
+    if _is(value, "polars", "DataFrame"):
         return [(column.name, column) for column in value.get_columns()]
     if _is(value, "polars", "LazyFrame"):
         raise EnvdiffError(f"The input `{name}` is a LazyFrame. Call `.collect()` on it first.")
     if _speaks_arrow(value) and not _is(value, "pandas", "Series", "Index") and not _is(value, "polars", "Series"):
-        from envdiff.exchange import arrow
-
-        return arrow.columns_of(name, value)
+        return _arrow().columns_of(name, value)
     return None
 
 
@@ -48,19 +47,16 @@ def cells_of(values: Any) -> Cells:
         return _from_pandas(values)
     if _is(values, "pandas.api.extensions", "ExtensionArray"):
         return _from_pandas(sys.modules["pandas"].Series(values))
-    if _is(values, "polars", "Series") and str(values.dtype) in ("Int128", "UInt128", "Object"):  # not in Arrow
-        return from_objects(values.to_list())
+    if _is(values, "polars", "Series"):
+        return _from_polars(values)
     if _speaks_arrow(values):
-        from envdiff.exchange import arrow
-
-        return arrow.cells_of(values)
+        return _arrow().cells_of(values)
     if isinstance(values, Sequence):
         return from_objects(values if isinstance(values, list) else list(values))
     return from_array(np.asarray(values))
 
 
 def _from_pandas(series: Any) -> Cells:
-    """Not through Arrow, for which pandas needs pyarrow."""
     dtype = series.dtype
     if isinstance(dtype, np.dtype):
         return from_array(series.to_numpy())
@@ -75,6 +71,29 @@ def _from_pandas(series: Any) -> Cells:
     except (TypeError, NotImplementedError):
         raise Unfit(f"the unsupported type `{dtype}`", TYPES_CURE) from None
     return from_codes(codes, distinct.to_numpy(object))
+
+
+def _from_polars(series: Any) -> Cells:
+    polars, dtype = sys.modules["polars"], series.dtype
+    if dtype in (polars.String, polars.Categorical, polars.Enum):
+        distinct = series.unique().drop_nulls().cast(polars.String)
+        codes = series.cast(polars.Enum(distinct)).to_physical().cast(polars.Int32).fill_null(-1)
+        return from_codes(codes.to_numpy(), distinct.to_numpy())
+    if dtype == polars.Datetime:
+        series = series.dt.replace_time_zone(None)  # midnight is that of the column's own zone
+    if dtype in (polars.Date, polars.Datetime) or dtype.is_float():
+        return from_array(series.to_numpy())  # a null becomes NaT or NaN
+    if dtype in (polars.Int128, polars.UInt128) or not (dtype.is_integer() or dtype == polars.Boolean):
+        return from_objects(series.to_list())
+    return from_array(series.fill_null(strategy="zero").to_numpy(), series.is_null().to_numpy())
+
+
+def _arrow() -> ModuleType:
+    try:
+        from envdiff.exchange import arrow
+    except ImportError:
+        raise EnvdiffError("An input is Arrow data, which needs pyarrow: `pip install pyarrow`.") from None
+    return arrow
 
 
 def _is(value: Any, library: str, *classes: str) -> bool:

@@ -60,8 +60,10 @@ class InputTable:
         return self.columns[found]
 
 
-def bind(inputs: Mapping[str, Any], copy: bool = False) -> dict[str, Column | InputTable]:
+def bind(inputs: Mapping[str, Any] | None, copy: bool = False) -> dict[str, Column | InputTable]:
     """Numeric arrays are borrowed unless `copy` is set. Inputs that are already bound pass through."""
+    if inputs is None:
+        return {}
     if not isinstance(inputs, Mapping):
         raise EnvdiffError('`inputs` must be a dict of names, such as `{"Sales": frame, "rate": 0.1}`.')
     for name in inputs:

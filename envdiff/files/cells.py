@@ -8,6 +8,8 @@ from __future__ import annotations
 
 import csv
 import glob
+import os
+import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -44,6 +46,13 @@ def connected() -> Iterator[Any]:
             raise
 
 
+def reason(error: Exception) -> str:
+    """DuckDB's error in one printable line. Where it passes on the system's error, that alone."""
+    if code := re.search(r'"errno":"(\d+)"', str(error)):
+        return os.strerror(int(code[1]))
+    return "".join(filter(str.isprintable, str(error).partition("\n")[0]))
+
+
 def literal(text: str) -> str:
     """Text for a query. Binding a parameter instead makes DuckDB import pandas, which takes half a second."""
     return "'" + text.replace("'", "''") + "'"
@@ -55,11 +64,10 @@ def file_literal(path: Path) -> str:
 
 def csv_scan(path: Path, width: int, dialect: str) -> str:
     """Splits a file into the text columns `f0`, `f1`, …, with nothing guessed and nothing taken for a null."""
-    # DuckDB overlooks surplus cells that spell its null, so that must not be the empty text.
     columns = ", ".join(f"f{position}: 'VARCHAR'" for position in range(width))
     fixed = "auto_detect = false, header = false, hive_partitioning = false, compression = 'none'"
-    names = ", ".join(f"'f{position}'" for position in range(width))
-    nulls = f"nullstr = chr(1), force_not_null = [{names}]"
+    # DuckDB overlooks surplus cells that spell its null, so that is what no cell can be without quotes.
+    nulls = "nullstr = chr(10), allow_quoted_nulls = false"
     return f"read_csv({file_literal(path)}, columns = {{{columns}}}, {fixed}, {nulls}, {dialect})"
 
 
@@ -127,4 +135,5 @@ class Cells:
             return [], "0"
         words = f"SELECT DISTINCT {expression} AS word FROM cells ORDER BY word"
         self.database.execute(f"CREATE OR REPLACE TYPE words AS ENUM ({words})")
-        return self.database.execute("SELECT enum_range(NULL::words)").fetchall()[0][0], f"enum_code({expression}::words)"
+        ((texts,),) = self.database.execute("SELECT enum_range(NULL::words)").fetchall()
+        return texts, f"enum_code({expression}::words)"

@@ -55,7 +55,7 @@ class _Words:
 
     def first_unknown(self, known: Sequence[bool]) -> tuple[int, str] | None:
         """The first line and text that mean nothing. Empty cells are dealt with here."""
-        excused = [self.field.optional and not text.strip() for text in self.texts]
+        excused = [self.field.is_optional and not text.strip() for text in self.texts]
         if (found := self.first(~(np.array(known, bool) | np.array(excused, bool)))) is None:
             return None
         if not self.texts[found[1]].strip():
@@ -65,7 +65,7 @@ class _Words:
 
 def _text(cells: Cells, column: int) -> Column:
     words, format_ = _Words(cells, column), paths.format_of(cells.request.name)
-    if not words.field.optional and words.texts[:1] == [""]:
+    if not words.field.is_optional and words.texts[:1] == [""]:
         # Parquet tells an empty text from a missing one.
         missing = f"c{column} IS NULL" if format_ == ".parquet" else f"c{column} = ''"
         if (line := cells.row("min(line)", missing)[0]) is not None:
@@ -92,7 +92,7 @@ def _stored_dates(cells: Cells, column: int) -> Array:
 
     def finish(part: Array, start: int) -> Array:
         part = part.astype(np.int32)
-        if (wrong := part >= (faulty if field.optional else empty)).any():
+        if (wrong := part >= (faulty if field.is_optional else empty)).any():
             line = start + int(np.argmax(wrong))
             if not (text := cells.text(column, line)):
                 raise cells.empty_error(column, line)

@@ -8,6 +8,7 @@
 from __future__ import annotations
 
 import gzip
+import math
 import re
 from itertools import islice
 from pathlib import Path
@@ -21,7 +22,6 @@ from envdiff.files.rows import BLANK, Dialect, Row, find_header
 from envdiff.values import CALENDAR_TYPES, Type
 
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
-_BINARY = re.compile(r"PK\x03\x04|PAR1.?\x15|\x1f|ÐÏ\x11|.{0,3}\x00", re.DOTALL)  # how other formats start
 
 
 def read(request: Request, database: Any) -> Cells:
@@ -34,9 +34,8 @@ def read(request: Request, database: Any) -> Cells:
         path = request.path
         if paths.is_compressed(request.name) or not is_utf8:
             (path := Path(scratch, "plain.csv")).write_text(text, "utf-8", "replace", newline="")
-        if not (
-            _suits_duckdb(dialect) and _load(database, _split(dialect, path, header), request, positions, favours_point)
-        ):
+        split = _split(dialect, path, header)
+        if not (_suits_duckdb(dialect, header) and _load(database, split, request, positions, favours_point)):
             rows = ([row.cells[position] for position in positions] for row in dialect.body(header))
             load_rows(database, rows, len(positions))
 
@@ -52,18 +51,20 @@ def _decoded(request: Request) -> tuple[str, bool]:
     from charset_normalizer import from_bytes
 
     data, encoding = _content(request), request.settings.encoding
-    try:
-        if encoding is None:
-            # However odd its text, what is valid as UTF-8 is UTF-8.
-            matches = from_bytes(data, cp_isolation=_ENCODINGS, threshold=float("inf"), preemptive_behaviour=False)
-            encoding = min((name for match in matches for name in match.could_be_from_charset), key=_ENCODINGS.index)
-        text = data.decode(encoding).removeprefix("\ufeff")
-    except ValueError:
-        text = "\0"
-    if _BINARY.match(text):
-        tried = request.settings.encoding or "UTF-8, UTF-16 or Windows-1252"
-        raise request.error(f"this is not text in {tried}. Check its extension, or name its `encoding`.")
-    return text, encoding == "utf_8"
+    if encoding:
+        try:
+            return data.decode(encoding).removeprefix("\ufeff"), False
+        except ValueError as error:
+            raise request.error(f"this is not text in the `encoding` {encoding} ({error}).") from None
+    # With a sample of one byte, the first encoding that fits wins. Judging the text would take `20°C` for `20Â°C`.
+    match = from_bytes(
+        data, steps=1, chunk_size=1, threshold=math.inf, cp_isolation=_ENCODINGS, preemptive_behaviour=False
+    ).best()
+    if match is None:
+        raise request.error(
+            "this is not text in UTF-8, UTF-16 or Windows-1252. Check its extension, or name its `encoding`."
+        )
+    return str(match), match.encoding == "utf_8"
 
 
 def _content(request: Request) -> bytes:
@@ -78,9 +79,11 @@ def _content(request: Request) -> bytes:
     return b"".join(parts)
 
 
-def _suits_duckdb(dialect: Dialect) -> bool:
+def _suits_duckdb(dialect: Dialect, header: Row) -> bool:
     request = dialect.request
     if dialect.padded or request.settings.skip or request.settings.footer:
+        return False
+    if header.number != header.last_line:  # it may count a row of several lines otherwise
         return False
     # It cannot tell a row of `""` from an empty row.
     return not (

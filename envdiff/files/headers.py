@@ -39,6 +39,8 @@ def positions(request: Request, names: Sequence[str], place: str = "") -> list[i
 
 
 def _missing(header: str, names: Sequence[str], alike: tuple[int, int]) -> str:
+    if any("\0" in name for name in names):
+        return "the header is not readable text. Check the file's extension, or name its `encoding`."
     present = [name.strip() for name in names if name.strip()]
     listed = ", ".join(map(shown, present[:_LISTED_NAMES])) + ", …" * (len(present) > _LISTED_NAMES)
     hint = suggest(header, filter(str.isprintable, present))

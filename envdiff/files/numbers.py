@@ -90,7 +90,7 @@ def _ambiguous(text: str) -> str:
 
 def read(cells: Cells, column: int, mark: str) -> Array:
     cell, kind = f"c{column}", cells.types[column]
-    empty = "0" if cells.request.fields[column].optional else "NULL"
+    empty = "0" if cells.request.fields[column].is_optional else "NULL"
     if kind in ("DOUBLE", "FLOAT") or kind.endswith(("INT", "INTEGER")):
         value = f"coalesce({cell}::DOUBLE, {empty})"
     else:

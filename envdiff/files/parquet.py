@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from envdiff.files import headers
-from envdiff.files.cells import Cells, connected, file_literal, literal
+from envdiff.files.cells import Cells, connected, file_literal, literal, reason
 from envdiff.files.request import Request
 from envdiff.values import CALENDAR_TYPES, Array, Column, Type
 
@@ -50,7 +50,7 @@ def write(path: Path, columns: Mapping[str, Column]) -> None:
                 f"COPY (SELECT {items} FROM lines) TO {literal(str(path))} (FORMAT parquet, USE_TMP_FILE false)"
             )
     except duckdb.Error as error:
-        raise OSError(str(error).partition("\n")[0].rpartition(": ")[2]) from None
+        raise OSError(reason(error).rpartition(": ")[2]) from None
 
 
 def _stored(column: Column) -> Array:

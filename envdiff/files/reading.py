@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gzip
 import re
 import zlib
 from collections.abc import Sequence
@@ -12,7 +13,7 @@ import numpy as np
 from envdiff import limits
 from envdiff.errors import EnvdiffError, Span
 from envdiff.files import delimited, parquet, paths, workbook
-from envdiff.files.cells import Cells, connected
+from envdiff.files.cells import Cells, connected, reason
 from envdiff.files.columns import typed_columns
 from envdiff.files.request import Field, Option, Request, settings_for, shown
 from envdiff.values import Column, Type, concatenated
@@ -55,11 +56,13 @@ def _read_file(request: Request, earlier_lines: int) -> list[Column]:
             return columns
     except (MemoryError, duckdb.OutOfMemoryException):
         raise request.error("there is not enough memory to read it.") from None
-    except (duckdb.Error, EOFError, zlib.error) as error:
-        reason = str(error).partition("\n")[0]
-        raise request.error(
-            f"the file is damaged, or is not in the format that its extension says ({reason})."
-        ) from None
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise request.error(f"this is not a gzip file, or it is damaged ({error}).") from None
+    except duckdb.Error as error:
+        # Only Parquet's bytes are left to DuckDB to judge. A bare `Error` comes from its decoder of their layout.
+        is_damage = format_ == ".parquet" and type(error) in (duckdb.InvalidInputException, duckdb.Error)
+        problem = "this is not a Parquet file, or it is damaged" if is_damage else "DuckDB failed while reading it"
+        raise request.error(f"{problem} ({reason(error)}).") from None
 
 
 def _refuse_total_row(cells: Cells, columns: list[Column]) -> None:

@@ -19,7 +19,7 @@ class Field:
 
     header: str
     type: Type
-    optional: bool
+    is_optional: bool
     span: Span
 
 

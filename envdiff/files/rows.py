@@ -8,7 +8,7 @@ from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import islice
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from envdiff.files import headers, paths
 from envdiff.files.request import Request, shown
@@ -47,7 +47,7 @@ class Dialect:
                 yield match[0]
 
         csv.field_size_limit(max(csv.field_size_limit(), _LONGEST_CELL))
-        quoting = csv.QUOTE_MINIMAL if self.request.settings.quotes else csv.QUOTE_NONE
+        quoting: Literal[0, 3] = csv.QUOTE_MINIMAL if self.request.settings.quotes else csv.QUOTE_NONE
         reader = csv.reader(
             lines(), delimiter=self.separator, quoting=quoting, skipinitialspace=self.padded, strict=strict
         )

@@ -56,7 +56,7 @@ def _sheets(request: Request) -> Iterator[_Sheet]:
                     hint = suggest(wanted, book.sheet_names) or f" It has {', '.join(map(shown, book.sheet_names))}."
                     raise request.error(f"there is no sheet `{wanted}`.{hint}")
             for name in names:
-                sheet = book.get_sheet_by_name(name)
+                sheet = book.get_sheet_by_name(name, load_merged_cells=False)
                 request.require_memory(40 * (sheet.total_height + 1) * (sheet.total_width + 1))
                 grid = sheet.to_python(skip_empty_area=False, preserve_errors=True, empty_as_none=True)
                 if found := _table(request, name, grid):
