@@ -88,3 +88,31 @@ autodiff {table} epochs: {EPOCHS} learningRate: {RATE} shuffle: false {options} 
     np.testing.assert_allclose(result.fits[0].loss, losses, atol=1e-10)
     never = len(fitted) - len({e for line in entries for e in line})
     assert result.fits[0].untouched == ({parameter: never} if never else {})
+
+
+@pytest.mark.parametrize("batch", [1, 3])
+def test_adam_long_after_its_bias_corrections_have_settled(batch):
+    targets = np.random.default_rng(0).normal(0.2, 0.3, 12_000 * batch)
+    script = f"""
+autodiff T epochs: {EPOCHS} learningRate: {RATE} shuffle: false batch: {batch} with
+  params p in [{LOWER} .. {UPPER}] auto(0.5, 0)
+  return (p - T.Y)^2"""
+    theta, _ = by_the_book(1, [[0]] * len(targets), targets, **SETTINGS[0] | {"batch": batch})
+    assert envdiff.run(script, inputs={"T": {"Y": targets}})["p"] == pytest.approx(theta[0], abs=1e-10)
+
+
+@pytest.mark.parametrize("engine", ["python", "native"])
+@pytest.mark.parametrize("batch", [1, 8])
+def test_a_zero_factor_wins_also_when_it_first_matters_late(engine, batch):
+    """`a` falls by 1 an epoch to its bound of 0, where the slope of the root is infinite and its weight is 0."""
+    script = f"""
+table T = extend.range(8)
+T.Weight = 0
+autodiff T epochs: 6 optimizer: "sgd" learningRate: {batch / 8} batch: {batch} with
+  params a in [0 ..] auto(3, 0)
+  params b auto(0, 0)
+  return a + T.Weight * sqrt(a) - b"""
+    heard = []
+    result = envdiff.run(script, engine=engine, callback=lambda epoch: heard.append(epoch.parameters["b"]))
+    assert (result["a"], result["b"], len(result.fits[0].loss)) == (0, 6, 6)
+    assert heard == [1, 2, 3, 4, 5, 6]

@@ -10,7 +10,6 @@ from collections.abc import Sequence
 import numpy as np
 
 from envdiff.engines import Kernel, Runner
-from envdiff.errors import EnvdiffError
 from envdiff.fitting.kernels import KernelBuilder
 from envdiff.fitting.plan import Plan
 from envdiff.fitting.prefetch import RECORD_DISTANCE
@@ -26,9 +25,13 @@ _MOST_EPOCHS_AT_ONCE = 1 << 16
 _MOST_POSITIONS_AT_ONCE = 1 << 18
 
 
+class HopeFailed(Exception):
+    """A hopeful tape stopped on a line that a careful one may get through."""
+
+
 class Descent:
-    def __init__(self, plan: Plan, history: History) -> None:
-        problem = plan.problem
+    def __init__(self, plan: Plan, history: History, is_hopeful: bool) -> None:
+        problem, self.is_hopeful = plan.problem, is_hopeful
         self.plan, self.history, self.count = plan, history, problem.training_count
         self.epoch_seconds = self.count * plan.seconds_per_line
         self.edges, shuffled_edges = self._edges()
@@ -37,7 +40,7 @@ class Descent:
         if plan.is_shuffled:  # prefetching looks a little past the end
             self.order = state("order", np.zeros(self.epochs_at_once * self.count + RECORD_DISTANCE, np.int32))
             self.shuffle = Kernel(shuffle_tape(self.order, shuffled_edges, problem.stream), plan.engine)
-        building = KernelBuilder(plan.step, plan.state, self.edges, self.epochs_at_once)
+        building = KernelBuilder(plan.step, plan.state, self.edges, self.epochs_at_once, is_hopeful)
         prefetches = plan.engine == "native" and not plan.is_independent and plan.problem.block.table is not SCALAR
         self.kernel = Kernel(
             building.training(problem.options, self.order, plan.is_independent, prefetches), plan.engine
@@ -98,8 +101,10 @@ class Descent:
             if failure >= 0:
                 raise self.failure(failure, first_epoch)
 
-    def failure(self, failure: int, first_epoch: int, values: Sequence[Array] | None = None) -> EnvdiffError:
+    def failure(self, failure: int, first_epoch: int) -> Exception:
         epoch, position = divmod(failure, self.count)
         positions = np.arange(position, min(position + LINES_AT_ONCE, self.count))
         slots = self.order.array[epoch * self.count + positions] if self.order else positions
-        return self.plan.failure(slots.tolist(), first_epoch + epoch, values)
+        if self.is_hopeful:
+            return self.plan.diagnose([slots[0]], first_epoch + epoch) or HopeFailed()
+        return self.plan.failure(slots.tolist(), first_epoch + epoch)

@@ -9,11 +9,13 @@ from typing import NamedTuple
 import numpy as np
 
 from envdiff.errors import EnvdiffError
-from envdiff.fitting.descent import Descent
+from envdiff.fitting.descent import Descent, HopeFailed
 from envdiff.fitting.findings import about_curves, about_entries
+from envdiff.fitting.parallel import ParallelDescent
 from envdiff.fitting.plan import Plan
 from envdiff.fitting.problem import History, Problem
 from envdiff.fitting.scoring import Scoring, validation_of
+from envdiff.fitting.state import State
 from envdiff.outputs import Finding, Fit
 from envdiff.tables.schema import SCALAR, Variable
 from envdiff.values import Array, Column, Type
@@ -32,7 +34,7 @@ def fit(problem: Problem) -> tuple[Fit, dict[Variable, Column]]:
     epochs = 1 if problem.method == "gradient" else int(problem.options["epochs"])
     if problem.method == "lbfgs" and "epochs" not in problem.block.options:
         epochs = _LBFGS_ITERATIONS
-    history = History(problem, epochs, plan.state.values)
+    history = History(problem, epochs, lambda: plan.state.values())
     try:
         with plan.workers:
             outcome = {"gradient": _gradient, "lbfgs": _lbfgs}.get(problem.method, _descend)(plan, history)
@@ -51,14 +53,21 @@ def fit(problem: Problem) -> tuple[Fit, dict[Variable, Column]]:
 
 
 def _descend(plan: Plan, history: History) -> Outcome:
-    if plan.strata:
-        from envdiff.fitting.parallel import ParallelDescent
-    descent = ParallelDescent(plan, history) if plan.strata else Descent(plan, history)
+    try:
+        _run_epochs(plan, history, is_hopeful=plan.engine == "native")
+    except HopeFailed:
+        plan.state = State(plan.step, plan.problem)
+        history.restart()
+        _run_epochs(plan, history, is_hopeful=False)
+    return Outcome(plan.state.values(), [steps > 0 for steps in plan.state.step_counts()])
+
+
+def _run_epochs(plan: Plan, history: History, is_hopeful: bool) -> None:
+    descent = (ParallelDescent if plan.strata else Descent)(plan, history, is_hopeful)
     validation = validation_of(plan)
     while history.done < history.epochs and not history.was_stopped:
         means = descent.run(history.done, min(descent.epochs_at_once, history.epochs - history.done))
         history.add(means, _loss_of(validation, history))
-    return Outcome(plan.state.values(), [steps > 0 for steps in plan.state.step_counts()])
 
 
 def _loss_of(validation: Scoring | None, history: History) -> float | None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -14,24 +15,23 @@ from envdiff.fitting.step import Step
 from envdiff.fitting.touched import Touched
 from envdiff.fitting.update import Update
 from envdiff.tape.builder import Builder, state
-from envdiff.tape.nodes import Buffer, Form, Node, Operand, Tape, Turns, known
-from envdiff.tape.primitives import is_finite, select, to_number
+from envdiff.tape.nodes import Buffer, Form, Node, Operand, Tape, Turns
+from envdiff.tape.primitives import chain, is_finite, select, to_number
 from envdiff.tape.prune import prune
 from envdiff.values import Array
 
-# Adds to the gradient of one entry: (group, row, column, amount).
-Deposit = Callable[[Group, Operand, Operand, Node], None]
-
-
-def is_one_row_a_line(group: Group) -> bool:
-    return len(group.reach.rows) == 1 and bool(known(group.reach.rows[0][1]))
-
 
 class KernelBuilder:
-    """Builds one tape. After it runs, `totals` has each segment's sums of the loss and the metrics."""
+    """Builds one tape. After it runs, `totals` has each segment's sums of the loss and the metrics.
 
-    def __init__(self, step: Step, parameters: State, edges: Array, epochs_at_once: int = 1) -> None:
-        self.step, self.parameters, self.edges = step, parameters, edges
+    A *hopeful* tape leaves out the chain rule's tests for zero. Where one would have mattered, the gradient is
+    undefined and the tape stops, so the caller can start again with a careful one.
+    """
+
+    def __init__(
+        self, step: Step, parameters: State, edges: Array, epochs_at_once: int = 1, is_hopeful: bool = False
+    ) -> None:
+        self.step, self.parameters, self.edges, self.is_hopeful = step, parameters, edges, is_hopeful
         self.builder = Builder()
         self.at = {group: Addresses(group, self.builder) for group in parameters.groups}
         self.totals = state("totals", np.zeros(epochs_at_once * (len(edges) - 1) * len(step.outputs)))
@@ -40,13 +40,11 @@ class KernelBuilder:
         """No update. Gradients are added to each group's `gradient`."""
         builder = self.builder
         with each_segment(builder, self.edges) as segment:
-            sums, local = (
-                self._open_sums(),
-                self._local_gradients(lambda group: with_gradient and group.reach.is_global),
-            )
+            sums = self._open_sums()
+            local = self._local_gradients(lambda group: with_gradient and group.reach.is_global)
             with builder.loop(segment.count, segment.turns) as index:
                 position = segment.first + index
-                self._line(position, position, segment, sums, self._deposit(local) if with_gradient else None)
+                self._line(position, position, segment, sums, local if with_gradient else None)
             for group, gradient in local.items():
                 with builder.loop(self.at[group].width, self.at[group].turns) as column:
                     builder.add_to(group.gradient, column, builder.load(gradient, column))
@@ -57,42 +55,32 @@ class KernelBuilder:
         self, options: Mapping[str, Any], order: Buffer | None, is_independent: bool, prefetches: bool
     ) -> Tape:
         builder, size = self.builder, int(min(options["batch"], self.edges[-1]))
-        is_single = options["batch"] == 1
-        update = Update(builder, options)
+        is_single, update, lines = options["batch"] == 1, Update(builder, options), Turns(size, size)
         # A group whose rows are known as the step starts keeps its gradient at hand. The others list what they touch.
-        listed = [group for group in self.at if not (group.reach.is_global or (is_single and is_one_row_a_line(group)))]
+        listed = [each for each in self.at if not (each.reach.is_global or (is_single and each.reach.is_one_row))]
         batch = builder.constant(1) if is_single else builder.setting("batch", size)
 
-        def slot_at(position: Node, segment: Segment) -> Node:
-            return position if order is None else builder.load(order, segment.offset + position)
-
         with each_segment(builder, self.edges, epochs_inside=is_independent) as segment:
-            sums, end = self._open_sums(), segment.first + segment.count
+            sums, slots = self._open_sums(), _Slots(builder, order, segment)
             steps = segment.count if is_single else (segment.count + batch - 1) // batch
-            with builder.loop(
-                steps, Turns(segment.turns.largest, segment.turns.largest / size), not is_independent
-            ) as number:
+            turns = Turns(segment.turns.largest, segment.turns.largest / size)
+            with builder.loop(steps, turns, ordered=not is_independent) as number:
                 first = segment.first + number * batch
-                count = batch if is_single else select(end - first < batch, end - first, batch)
+                count = batch if is_single else select(slots.end - first < batch, slots.end - first, batch)
                 local = self._local_gradients(lambda group: group not in listed)
                 touched = Touched(builder, self.step, [self.at[group] for group in listed], size, is_single)
-                with builder.loop(count, Turns(size, size)) as index:
+                with builder.loop(count, lines) as index:
                     position = first + index
                     if prefetches:
-
-                        def ahead(distance: int) -> Node:
-                            later = position + distance
-                            return slot_at(later if order else select(later < end, later, position), segment)
-
+                        ahead = functools.partial(slots.ahead, position)
                         prefetch(builder, self.step, list(self.at.values()), ahead, order is not None)
-                    copies = self._line(slot_at(position, segment), position, segment, sums, self._deposit(local))
+                    copies = self._line(slots.at(position), position, segment, sums, local)
                 if listed:
-                    with builder.loop(count, Turns(size, size), ordered=not is_single) as index:
-                        touched.note(slot_at(first + index, segment), segment.epoch, self._rewrite)
+                    with builder.loop(count, lines, ordered=not is_single) as index:
+                        touched.note(slots.at(first + index), segment.epoch, self._read_from_state)
                 for group, gradient in local.items():
                     row = 0 if group.reach.is_global else copies[group.reach.rows[0][0]]
-                    share = 1.0 / to_number(count)
-                    update.row(self.at[group], row, lambda column, g=gradient: builder.load(g, column) * share)  # type: ignore[misc]
+                    update.row(self.at[group], row, functools.partial(builder.load, gradient), 1.0 / to_number(count))
                 touched.update_all(update)
             self._close_sums(sums, segment)
         return self._finish()
@@ -115,41 +103,35 @@ class KernelBuilder:
             if wanted(group)
         }
 
-    def _deposit(self, local: dict[Group, Buffer]) -> Deposit:
-        def deposit(group: Group, row: Operand, column: Operand, amount: Node) -> None:
-            if group in local:
-                self.builder.add_to(local[group], column, amount)
-            else:
-                self.builder.add_to(group.gradient, self.at[group].flat(row, column), amount)
-
-        return deposit
-
     def _locate(self, parameter: Buffer, entry: Node, copies: dict[Any, Any]) -> tuple[Group, Operand, Operand]:
         group = self.parameters.group_of[parameter]
         row, column = (copies.get(part, part) for part in group.reach.split(entry))
         return group, row, column + group.columns[parameter]
 
-    def _rewrite(self, node: Node, copies: dict[Any, Any]) -> Any:
-        """A parameter is read from its group's state."""
+    def _read_from_state(self, node: Node, copies: dict[Any, Any]) -> Any:
         if node.op is Form.LOAD and node.detail in self.parameters.group_of:
             group, row, column = self._locate(node.detail, node.operands[0], copies)
             return self.builder.load(group.state, self.at[group].field(row, VALUE, column))
         return None if node.op is Form.TOUCH else NotImplemented
 
     def _line(
-        self, slot: Node, position: Node, segment: Segment, sums: list[Buffer], deposit: Deposit | None
+        self, slot: Node, position: Node, segment: Segment, sums: list[Buffer], local: dict[Group, Buffer] | None
     ) -> dict[Any, Any]:
-        """One line's loss and gradient. The tape stops here, before any update, if either is not finite."""
+        """One line's loss and, unless `local` is None, its gradient. The tape stops here if either is not finite."""
         builder, step = self.builder, self.step
         owners = {shadow: parameter for parameter, shadow in step.shadows.items()}
         copies: dict[Any, Any] = {step.line: slot, step.epoch: segment.epoch}
         squares = builder.cell("squares", 0.0)
 
         def rewrite(node: Node, operands: tuple[Node, ...]) -> Any:
+            if node.op is chain and self.is_hopeful:
+                return operands[0] * operands[1]
             if node.op is not Form.ADD_TO or node.detail not in owners:
-                return self._rewrite(node, copies)
-            if deposit:
-                deposit(*self._locate(owners[node.detail], node.operands[0], copies), operands[1])
+                return self._read_from_state(node, copies)
+            if local is not None:
+                group, row, column = self._locate(owners[node.detail], node.operands[0], copies)
+                index = column if group in local else self.at[group].flat(row, column)
+                builder.add_to(local.get(group, group.gradient), index, operands[1])
                 builder.add_to(squares, 0, operands[1] * operands[1])
             return None
 
@@ -158,3 +140,17 @@ class KernelBuilder:
         for cell, output in zip(sums, step.outputs, strict=True):
             builder.add_to(cell, 0, copies[output])
         return copies
+
+
+class _Slots:
+    """From a position in the epoch to the slot that comes there."""
+
+    def __init__(self, builder: Builder, order: Buffer | None, segment: Segment) -> None:
+        self.builder, self.order, self.offset, self.end = builder, order, segment.offset, segment.first + segment.count
+
+    def at(self, position: Node) -> Node:
+        return position if self.order is None else self.builder.load(self.order, self.offset + position)
+
+    def ahead(self, position: Node, distance: int) -> Node:
+        later = position + distance  # the order has spare entries at its end
+        return self.at(later if self.order else select(later < self.end, later, position))

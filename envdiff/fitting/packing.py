@@ -13,6 +13,7 @@ from envdiff.tape.nodes import Buffer, Form, Kind, Node, Role
 from envdiff.values import Array, aligned_zeros
 
 _LINE = data("line", np.zeros(1, np.int32))  # stands for the column of the lines' own numbers
+_LINES_BEYOND_THE_CACHE = 1 << 18
 
 
 def on_lines(step: Step, lines: Array | None, count: int, packs: bool) -> Step:
@@ -36,11 +37,20 @@ def _is_column(node: Node, line: Node) -> bool:
     return node.op is Form.LOAD and node.detail.role is Role.DATA and node.operands[0] is line
 
 
+def _narrowed(values: Array) -> np.dtype[Any]:
+    """Half the bytes if that loses nothing, as with counts. Short columns stay, so that new data reuses the code."""
+    if values.dtype != np.float64 or len(values) < _LINES_BEYOND_THE_CACHE:
+        return values.dtype
+    is_exact = all((values[block].astype(np.float32) == values[block]).all() for block in blocks(len(values)))
+    return np.dtype(np.float32) if is_exact else values.dtype
+
+
 def _pack(columns: list[Buffer], lines: Array | None, count: int) -> dict[Buffer, Buffer]:
     if not columns:
         return {}
-    columns = sorted(columns, key=lambda column: -column.array.itemsize)
-    dtype = np.dtype([(str(number), column.array.dtype) for number, column in enumerate(columns)], align=True)
+    stored = {column: _narrowed(column.array) for column in columns}
+    columns = sorted(columns, key=lambda column: -stored[column].itemsize)
+    dtype = np.dtype([(str(number), stored[column]) for number, column in enumerate(columns)], align=True)
     records = aligned_zeros(count, dtype)
     for block in blocks(count):
         chosen = block if lines is None else lines[block]

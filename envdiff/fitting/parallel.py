@@ -83,10 +83,10 @@ class Merge:
 
 
 class ParallelDescent(Descent):
-    def __init__(self, plan: Plan, history: History) -> None:
+    def __init__(self, plan: Plan, history: History, is_hopeful: bool) -> None:
         assert plan.strata
         self.strata = plan.strata
-        super().__init__(plan, history)
+        super().__init__(plan, history, is_hopeful)
         shared = [group for group in plan.state.groups if not group.members.keys() <= self.strata.owners.keys()]
         self.merges = [Merge(group, self.strata.shards) for group in shared]
         tapes = [self.shuffle.tape, self.kernel.tape] if self.order else [self.kernel.tape]

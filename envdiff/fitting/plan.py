@@ -13,15 +13,13 @@ from envdiff.fitting.packing import on_lines
 from envdiff.fitting.problem import Problem
 from envdiff.fitting.reach import reaches
 from envdiff.fitting.state import State
-from envdiff.fitting.step import Step, diagnose, record_step
+from envdiff.fitting.step import Step, diagnose, moment, record_step
 from envdiff.fitting.strata import Strata, stratify
 from envdiff.library import Function
 from envdiff.tape.cost import native_seconds, operations
-from envdiff.tape.nodes import known
 from envdiff.tape.precompute import precompute
 from envdiff.tape.prune import needed_by, prune
 from envdiff.tape.reverse import differentiate, find_active
-from envdiff.values import Array
 
 # For estimates: the gradient and the loops around a step, and an update, against the step's own operations.
 _WITH_GRADIENT, _UPDATE_OPERATIONS, _UPDATE_SECONDS = 3, 50, 3e-9
@@ -40,10 +38,10 @@ class Plan:
         self.workers = Workers(self.engine, problem.context.threads)
         self.seconds_per_line = _WITH_GRADIENT * native_seconds(step.builder.root) + _UPDATE_SECONDS * touched
 
+        found = reaches(step, problem).values()
         # When each line has parameters of its own, their order changes nothing.
         self.is_independent = options["batch"] == 1 and all(
-            len(reach.rows) == 1 and reach.rows[0][0] is step.line and known(reach.rows[0][1])
-            for reach in reaches(step, problem).values()
+            reach.is_one_row and reach.rows[0][0] is step.line for reach in found
         )
         self.is_shuffled = (
             problem.takes_steps
@@ -80,9 +78,14 @@ class Plan:
         self.engine = "native" if engines.can_compile(step.builder.root) else "python"
         return step
 
-    def failure(self, slots: Sequence[int], epoch: int, values: Sequence[Array] | None = None) -> EnvdiffError:
+    def diagnose(self, slots: Sequence[int], epoch: int) -> EnvdiffError | None:
         lines = [int(slot if self.lines is None else self.lines[slot]) for slot in slots]
-        return diagnose(self.problem, values or self.state.values(), lines, epoch)
+        return diagnose(self.problem, self.state.values(), lines, epoch)
+
+    def failure(self, slots: Sequence[int], epoch: int) -> EnvdiffError:
+        message = f"The loss or its gradient is too large for a number {moment(self.problem, epoch)}."
+        cure = "Scale the data down, bound the parameters, or lower `learningRate`."
+        return self.diagnose(slots, epoch) or EnvdiffError(f"{message} {cure}", self.problem.block.loss.span)
 
 
 def _require_exact_gradient(step: Step) -> None:

@@ -59,11 +59,15 @@ class History:
 
     def __init__(self, problem: Problem, epochs: int, parameters: Callable[[], Sequence[Array]]) -> None:
         self.problem, self.epochs, self.parameters = problem, epochs, parameters
-        self.done = 0
         self.was_stopped = False
-        self._means = [np.zeros((0, 1 + len(problem.block.metrics)))]
+        self._last_called_back, self._last_report = 0, 0.0
+        self.restart()
+
+    def restart(self) -> None:
+        """Forgets the epochs so far. The callback will not hear of them twice."""
+        self.done = 0
+        self._means = [np.zeros((0, 1 + len(self.problem.block.metrics)))]
         self.validation_loss: list[float] = []
-        self._last_report = 0.0
 
     @property
     def means(self) -> Array:
@@ -76,7 +80,8 @@ class History:
         self._means.append(means)
         self.done += len(means)
         self.validation_loss += [] if validation_loss is None else [validation_loss]
-        if problem.context.callback:
+        if problem.context.callback and self.done > self._last_called_back:
+            self._last_called_back = self.done
             loss, *metrics = means[-1].tolist()
             values = {
                 str(each.variable): float(values[0]) if each.variable.table is SCALAR else values

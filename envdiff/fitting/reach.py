@@ -31,6 +31,11 @@ class Reach(NamedTuple):
         """Every line touches all of it."""
         return not self.rows and not self.is_scattered
 
+    @property
+    def is_one_row(self) -> bool:
+        """Every line touches exactly one row."""
+        return len(self.rows) == 1 and bool(known(self.rows[0][1]))
+
     def split(self, entry: Node) -> tuple[Node | int, Node | int]:
         """An entry's row and column."""
         if self.row_operand is not None:

@@ -38,8 +38,6 @@ class Group:
         self.tail = (_VECTOR if self.is_wide else 1) if method in ("adam", "sgd") else 0
         self.state = state("state", aligned_zeros((reach.row_count + 1) * (self.fields * self.width + self.tail)))
         self.grid = self.state.array.reshape(reach.row_count + 1, -1)
-        for buffer, parameter in members.items():
-            self.entries(self.grid, buffer)[:] = self.shaped(parameter.start)
         self.gradient = state("gradient", aligned_zeros((reach.row_count + 1) * self.width))
         self.bounds = [self._bound(side) for side in (0, 1)]
 
@@ -102,6 +100,7 @@ class State:
             sharing.setdefault(reach if shares else buffer, (reach, {}))[1][buffer] = self.parameters[buffer]
         self.groups = [Group(reach, members, problem.method) for reach, members in sharing.values()]
         self.group_of = {buffer: group for group in self.groups for buffer in group.members}
+        self.set_values([each.start for each in problem.parameters])
 
     def gathered(self, grids: dict[Group, Array], absent: Sequence[Array]) -> list[Array]:
         """For each parameter, its entries of its group's grid."""

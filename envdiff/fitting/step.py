@@ -13,6 +13,7 @@ from envdiff.fitting.problem import Problem
 from envdiff.record.places import at
 from envdiff.record.recorder import Recorder
 from envdiff.record.replay import Replay
+from envdiff.tables.schema import SCALAR
 from envdiff.tape.builder import Builder
 from envdiff.tape.hashing import branch
 from envdiff.tape.nodes import Buffer, Kind, Node, Role
@@ -57,20 +58,22 @@ def record_step(
     return Step(recorder.builder, line, epoch, outputs, list(buffers.values())), recorder
 
 
-def diagnose(problem: Problem, values: Sequence[Array], lines: Sequence[int], epoch: int) -> EnvdiffError:
+def moment(problem: Problem, epoch: int) -> str:
+    return "at the start" if problem.method == "lbfgs" else f"in epoch {epoch + 1:,}"
+
+
+def diagnose(problem: Problem, values: Sequence[Array], lines: Sequence[int], epoch: int) -> EnvdiffError | None:
     """Replays these lines until one fails, and says which operation is to blame."""
     step, block = record_step(problem, values)[0], problem.block
     shadows = differentiate(step.builder, step.outputs[0]).shadows.values()
-    tape, where = step.builder.finish(), ""
-    moment = f"in epoch {epoch + 1:,}" if problem.method != "lbfgs" else "at the start"
+    tape = step.builder.finish()
     for line in lines:
         replay = Replay(tape)
         replay.interpreter(line, epoch)
-        where = f"{moment}, on line {line + 1:,} of `{block.table.name}`"
         in_gradient = (
             culprit for place, culprit in replay.culprits.items() if isinstance(place, tuple) and place[0] in shadows
         )
         if culprit := replay.culprits.get(step.outputs[0]) or next(in_gradient, None):
-            return culprit.error(where, block.loss.span)
-    cure = "Scale the data down, bound the parameters, or lower `learningRate`."
-    return EnvdiffError(f"The loss or its gradient is too large for a number {where}. {cure}", block.loss.span)
+            where = "" if block.table is SCALAR else f", on line {line + 1:,} of `{block.table.name}`"
+            return culprit.error(moment(problem, epoch) + where, block.loss.span)
+    return None

@@ -18,7 +18,7 @@ from envdiff.fitting.problem import Problem
 from envdiff.fitting.reach import Reach, reaches
 from envdiff.fitting.step import Step
 from envdiff.tape.hashing import branch
-from envdiff.tape.nodes import Buffer, known
+from envdiff.tape.nodes import Buffer
 from envdiff.tape.tabulate import NotData, lines_from_zero, tabulate
 from envdiff.values import Array, index_dtype
 
@@ -77,7 +77,7 @@ def stratify(step: Step, problem: Problem, seconds_per_line: float) -> Strata | 
 
 def _rows(reach: Reach, step: Step, count: int, lines: Callable[[slice], Array]) -> Array | None:
     """Each line's row, if it has just one and the data tells which."""
-    if len(reach.rows) != 1 or not known(reach.rows[0][1]):
+    if not reach.is_one_row:
         return None
     try:
         return tabulate(reach.rows[0][0], count, {step.line: lines}, index_dtype(reach.row_count))

@@ -53,9 +53,9 @@ class _List:
             def take_gradient(column: Node) -> Node:
                 total = builder.load(gradient, self.at.flat(row, column))
                 builder.store(gradient, self.at.flat(row, column), 0.0)
-                return total * share
+                return total
 
-            update.row(self.at, row, take_gradient)
+            update.row(self.at, row, take_gradient, share)
 
 
 class Touched:

@@ -41,14 +41,14 @@ class Update:
             builder.setting(name, options[name]) if options[name] else None for name in ("l2", "l1", "weightDecay")
         )
 
-    def row(self, at: Addresses, row: Operand, gradient_of: Callable[[Node], Node]) -> None:
-        """Updates each entry of a row, given its gradient by column."""
+    def row(self, at: Addresses, row: Operand, gradient_of: Callable[[Node], Node], share: Operand) -> None:
+        """Updates each entry of a row, given its summed gradient by column, and 1 over the number of its lines."""
         builder, state = self.builder, at.group.state
         steps = builder.load(state, at.steps(row))
         builder.store(state, at.steps(row), steps + 1.0)
         age = to_index(select(steps < _SETTLED, steps, _SETTLED)) * 2
         with builder.loop(at.width, at.turns) as column:
-            value, gradient = builder.load(state, at.field(row, VALUE, column)), gradient_of(column)
+            value, gradient = builder.load(state, at.field(row, VALUE, column)), gradient_of(column) * share
             if self.l2 is not None:
                 gradient = gradient + self.l2 * value
             scale, step = builder.constant(1.0), self.rate * gradient

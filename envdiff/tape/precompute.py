@@ -1,28 +1,34 @@
-"""Replaces dear operations on data, such as `logGamma(k + 1)`, by columns that are computed once.
+"""Replaces dear operations on data, such as `logGamma(k + 1)`, by tables that are computed once.
 
-A node's *basis* is the one index that its value follows from: the index of the loads beneath it.
+A node's *basis* is the one index that its value follows from: the index of the loads beneath it. The table has an
+entry for each value of the basis or, if all follows from one column of counts, just one for each count.
 """
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
+from envdiff.blockwise import blocks
 from envdiff.tape.builder import Builder, data
-from envdiff.tape.nodes import Block, Form, Kind, Node, Primitive
+from envdiff.tape.nodes import Block, Buffer, Form, Kind, Node, Primitive
+from envdiff.tape.primitives import to_index
 from envdiff.tape.tabulate import is_on_data, lines_from_zero, tabulate
 
-_COST_WORTH_A_COLUMN = 15
+_COST_WORTH_A_TABLE = 15
+_COST_OF_A_TEST_WORTH_SETTLING = 4
 _SEARCH_COST = 30
+_COUNTS_ALWAYS_AFFORDABLE = 4096
 
 
 def precompute(root: Block, results: Iterable[Node]) -> tuple[Builder, dict[Any, Any]]:
     """A copy of the tape, and each node's copy."""
     analysis = _Analysis(root)
     builder, copies = Builder(), dict[Any, Any]()
-    chosen = analysis.outermost_dear_nodes(root, results)
+    chosen, count_limit = analysis.outermost_dear_nodes(root, results), functools.cache(_count_limit)
 
     def rewrite(node: Node, _: object) -> Any:
         if node not in chosen:
@@ -30,19 +36,33 @@ def precompute(root: Block, results: Iterable[Node]) -> tuple[Builder, dict[Any,
         basis = analysis.bases[node]
         if basis is None:
             return builder.setting("computed", tabulate(node, 1, {})[0], node.kind)
-        count = analysis.extents[basis]
-        values = tabulate(node, count, {basis: lines_from_zero(count)}, np.int32 if node.kind is Kind.INDEX else None)
-        if node.kind is Kind.BOOLEAN and values.all():  # as when a lookup finds every key
+        size, column = analysis.extents[basis], analysis.columns[node]
+        index = copies[basis]
+        if column is not None and (limit := count_limit(column.detail)):
+            basis, size, index = column, limit, to_index(copies[column])
+        values = tabulate(node, size, {basis: lines_from_zero(size)}, np.int32 if node.kind is Kind.INDEX else None)
+        if node.kind is Kind.BOOLEAN and values.all():  # as when a lookup finds every key, or a domain rule holds
             return builder.constant(True)
-        return builder.load(data("computed", values), copies[basis])
+        is_dear = analysis.costs[node] >= _COST_WORTH_A_TABLE
+        return builder.load(data("computed", values), index) if is_dear else NotImplemented
 
     builder.copy(root.nodes, copies, rewrite)
     return builder, copies
 
 
+def _count_limit(column: Buffer) -> int:
+    """One more than the largest value, if they are all small whole numbers from 0; else 0."""
+    values = column.array
+    if not (values.min() >= 0 and (largest := values.max()) < max(len(values), _COUNTS_ALWAYS_AFFORDABLE)):
+        return 0
+    is_whole = values.dtype.kind != "f" or all((values[at] == np.floor(values[at])).all() for at in blocks(len(values)))
+    return int(largest) + 1 if is_whole else 0
+
+
 class _Analysis:
     def __init__(self, root: Block) -> None:
         self.bases: dict[Node, Node | None] = {}  # None: the same for all lines. Absent: not a function of one index
+        self.columns: dict[Node, Node | None] = {}  # the one load of numbers that a node's value follows from, if any
         self.costs: dict[Node, int] = {}
         self.extents: dict[Node, int] = {}
         for node in filter(is_on_data, root.walk()):
@@ -52,12 +72,14 @@ class _Analysis:
                 self._operation(node)
 
     def _load(self, node: Node, index: Node) -> None:
+        self.columns[node] = None
         if index in self.bases and self.bases[index] is None:
             self.bases[node], self.costs[node] = None, self.costs[index]
         elif index.op is Form.LOAD and index.detail.is_order:  # worth storing in that order, to be read in one run
-            self.bases[node], self.costs[node] = self.bases[index], _COST_WORTH_A_COLUMN
+            self.bases[node], self.costs[node] = self.bases[index], _COST_WORTH_A_TABLE
         else:
             self.bases[node], self.costs[node] = index, 0
+            self.columns[node] = node if node.kind is Kind.NUMBER else None
             self.extents[index] = min(len(node.detail.array), self.extents.get(index, len(node.detail.array)))
 
     def _operation(self, node: Node) -> None:
@@ -66,10 +88,12 @@ class _Analysis:
         if bases and common is None:
             return
         self.bases[node] = common
+        columns = {self.columns[operand] for operand in node.operands if self.bases[operand] is not None}
+        self.columns[node] = columns.pop() if len(columns) == 1 else None
         own = node.op.cost if isinstance(node.op, Primitive) else _SEARCH_COST * (node.op is Form.SEARCH)
         if common is None and isinstance(node.op, Primitive) and node.op.lowering:
             own = 0  # it leaves the loops anyway
-        self.costs[node] = min(own + sum(self.costs[operand] for operand in node.operands), _COST_WORTH_A_COLUMN)
+        self.costs[node] = min(own + sum(self.costs[operand] for operand in node.operands), _COST_WORTH_A_TABLE)
 
     def _chain(self, basis: Node | None) -> list[Node]:
         """The basis, the basis of that, and so on."""
@@ -80,6 +104,10 @@ class _Analysis:
         return chain
 
     def outermost_dear_nodes(self, root: Block, results: Iterable[Node]) -> set[Node]:
-        dear = {node for node, cost in self.costs.items() if cost >= _COST_WORTH_A_COLUMN}
+        dear = {
+            node
+            for node, cost in self.costs.items()
+            if cost >= (_COST_OF_A_TEST_WORTH_SETTLING if node.kind is Kind.BOOLEAN else _COST_WORTH_A_TABLE)
+        }
         used = {operand for node in root.walk() if node not in dear for operand in node.operands}
         return dear & (used | set(results) | self.extents.keys())

@@ -25,7 +25,7 @@ def tabulate(result: Node, count: int, given: Mapping[Node, Callable[[slice], Ar
     steps = _in_order(result, given)
 
     def compute(block: slice) -> Any:
-        values: dict[Node, Any] = {node: supply(block).astype(np.int64) for node, supply in given.items()}
+        values: dict[Node, Any] = {node: supply(block).astype(node.kind.value) for node, supply in given.items()}
         for node in steps:
             operands = [values[operand] for operand in node.operands]
             if isinstance(node.op, Primitive):
