@@ -1,20 +1,18 @@
 """The examples in the README and in docs/ run and give what they say, and the pages' links lead somewhere."""
 
-import json
 import re
 import shutil
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
-import numpy as np
 import pytest
+from claims import check_claims
 from markdown_it import MarkdownIt
 
 import envdiff
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-CLAIM = re.compile(r"(?P<name>[\w.]+) = (?P<json>.+?)(?: ± (?P<tolerance>\S+))?")
 
 
 def tokens(page):
@@ -28,19 +26,6 @@ def examples(language):
         for token in tokens(page)
         if token.type == "fence" and token.info.strip() == language
     ]
-
-
-def check_claims(source, result):
-    """A claim is a comment `// gives NAME = JSON`, which may end in `± tolerance`."""
-    for text in re.findall(r"// gives (.*)", source):
-        claim = CLAIM.fullmatch(text.strip())
-        assert claim, f"not of the form NAME = JSON: {text}"
-        actual, expected = np.asarray(result[claim["name"]]), np.asarray(json.loads(claim["json"]))
-        assert actual.shape == expected.shape, text
-        if expected.dtype.kind in "if":
-            np.testing.assert_allclose(actual, expected, 1e-12, float(claim["tolerance"] or 0), err_msg=text)
-        else:
-            assert actual.astype(expected.dtype.type).tolist() == expected.tolist(), text
 
 
 def anchors(page):

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from envdiff.check import tree
-from envdiff.check.homes import covers, home, most_downstream, require_within, tables_of
+from envdiff.check.homes import covers, home, most_downstream, refuse_ended_link, require_within, tables_of
 from envdiff.check.names import spread
-from envdiff.check.scope import Place, Scope, constant
+from envdiff.check.scope import PARAMETERS, Place, Scope, constant
 from envdiff.errors import EnvdiffError, Span
 from envdiff.library import FUNCTIONS
 from envdiff.syntax import ast
@@ -33,10 +33,17 @@ def is_word(expression: ast.Expression | None, word: str) -> bool:
     return isinstance(expression, ast.Reference) and expression.span.text == word
 
 
+def order_keys(scope: Scope, order: ast.Expression | None, descends: bool) -> tuple[tree.Expression, ...]:
+    """No keys mean the table's own order."""
+    if order and descends and is_word(order, "auto"):
+        raise EnvdiffError("`desc` needs a key, not `auto`.", order.span)
+    return scope.keys(order) if order and not is_word(order, "auto") else ()
+
+
 def plain_aggregate(scope: Scope, name: str, value: tree.Expression, source: Table, target: Table) -> tree.Aggregate:
     default = tree.Constant(value.span, value.type, (), zero(value.type))
     tables = most_downstream(scope, [target])
-    options = (None, default, (), (), (), False, frozenset[Table]())
+    options = (None, default, (), (), (), False, False, frozenset[Table]())
     return tree.Aggregate(value.span, value.type, tables, AGGREGATORS[name], value, (), source, target, *options)
 
 
@@ -50,7 +57,7 @@ def check_aggregate(call: ast.Call, scope: Scope) -> tree.Expression:
         )
         by = scope.keys(options["by"]) if "by" in options else ()
         ordered_by = options.get("scan") or options.get("sort")
-        order = scope.keys(ordered_by) if ordered_by and not is_word(ordered_by, "auto") else ()
+        order = order_keys(scope, ordered_by, "desc" in options)
     at = scope.keys(options["at"]) if "at" in options else ()
     if at and [key.type for key in at] != [key.type for key in by]:
         raise EnvdiffError("The keys after `at` must match those after `by`, in number and type.", options["at"].span)
@@ -61,6 +68,10 @@ def check_aggregate(call: ast.Call, scope: Scope) -> tree.Expression:
     source = home(scope, varies, span, [scope.target] if stays else ())
     if source is SCALAR and runs and not covers(scope, (), scope.target):
         source = scope.target
+    if source is SCALAR and scope.known:
+        _refuse_total_of_one_line(scope, reads, span)
+    if not (by or runs):
+        refuse_ended_link(scope, source, scope.target, span)
     target = SCALAR if by or runs or not _is_strictly_upstream(scope, scope.target, source) else scope.target
 
     type_ = aggregator.gives or value.type
@@ -75,9 +86,17 @@ def check_aggregate(call: ast.Call, scope: Scope) -> tree.Expression:
         require_within(scope, default, lives_in[0], "The default")
     if scope.known and type_ is Type.TEXT:
         raise EnvdiffError(f"Text cannot be aggregated inside {scope.place.value}. Do it before.", span)
-    scope.run.reads |= reads if stays else set()
-    groups = (source, target, when, default, by, at, order, runs, frozenset(reads))
+    scope.run.reads |= reads if stays else reads & {PARAMETERS}
+    groups = (source, target, when, default, by, at, order, "desc" in options, runs, frozenset(reads))
     return tree.Aggregate(span, type_, tables, aggregator, value, settings, *groups)
+
+
+def _refuse_total_of_one_line(scope: Scope, reads: set[Table], span: Span) -> None:
+    """On data, a total over the table is surely meant. With a parameter, as in `sum(gap^2)`, it is the line's loss."""
+    tables = sorted(table.name for table in reads - {SCALAR} if covers(scope, (), table))
+    if tables and PARAMETERS not in reads:
+        message = f"Inside {scope.place.value} there is just one line of `{tables[0]}`, so nothing to aggregate."
+        raise EnvdiffError(f"{message} Compute this before the block, and use the result here.", span)
 
 
 def _is_strictly_upstream(scope: Scope, target: Table, source: Table) -> bool:
@@ -96,6 +115,8 @@ def _require_allowed(aggregator: Aggregator, options: dict[str, ast.Expression],
         raise EnvdiffError(message, span)
     if name in ("cumsum", "rank") and not options.keys() & {"scan", "sort"}:
         raise EnvdiffError(f"`{name}` needs an order: add `scan key`.", span)
+    if "desc" in options and not options.keys() & {"scan", "sort"}:
+        raise EnvdiffError("`desc` needs an order: add `sort key` or `scan key`.", options["desc"].span)
     if "at" in options and "by" not in options:
         raise EnvdiffError("`at` needs `by`: write `by keys at keys`.", span)
     for other in options.keys() & {"at", "sort"} if "scan" in options or name in ("cumsum", "rank") else ():

@@ -58,7 +58,7 @@ def _target(
     name, span, schema, run = target.name, target.span, scope.schema, scope.run
     earlier = scope.variables.get((table, name.key))
     if scope.place is not Place.SCRIPT:
-        if earlier in schema.constants:
+        if scope.is_constant(earlier):
             raise EnvdiffError(f"`{earlier}` is a `const`, so it cannot be assigned.", span)
         run.vanished[span.text.lower()] = span
         return scope.define(table, name.text, type_), []
@@ -115,13 +115,17 @@ def filtered(
     before = scope.schema.links
     statements = replace(scope, within=scope.within | {"where"}).block(body)
     links = scope.schema.links
+    hiding = [table, *(each.table for each in statements if isinstance(each, tree.Filter) and each.body is None)]
     to_drop = [
         (child, parent)
-        for child, parents in links.parents.items()
+        for child, parents in (links.parents.items() if links is not before else ())
         for parent in parents
-        if child in before.parents and parent not in before.parents[child]
+        if (child in before.parents or child.sides)  # any other new table is made of kept lines only
+        and parent not in before.parents.get(child, child.sides)
+        and any(links.reaches(child, each) for each in hiding)
     ]
     for child, parent in to_drop:
+        scope.run.ended_links[child, parent] = span
         scope.schema.links = scope.schema.links.without_link(child, parent)
     return tree.Filter(span, table, condition, tuple(statements), tuple(to_drop))
 

@@ -6,7 +6,7 @@ from envdiff.check import tree
 from envdiff.check.bodies import returned
 from envdiff.check.homes import require_within
 from envdiff.check.options import OPTIONS, validate
-from envdiff.check.scope import Place, Scope, checks, constant
+from envdiff.check.scope import PARAMETERS, Place, Scope, checks, constant
 from envdiff.errors import EnvdiffError, suggest
 from envdiff.syntax import ast
 from envdiff.tables.schema import Table
@@ -39,6 +39,7 @@ def _autodiff(block: ast.Autodiff, scope: Scope) -> list[tree.Statement]:
         raise EnvdiffError("This block has nothing to fit. Declare a parameter: `params a auto`.", span)
 
     with scope.inner(place=Place.BLOCK, known=(table,), needs=frozenset({"autodiff"}), within=frozenset()) as inner:
+        scope.run.reads_of |= {each.variable: frozenset({PARAMETERS}) for each in parameters}
         checked = inner.block(tuple(statements))
         loss, metrics = _loss_and_metrics(result, inner)
     return [tree.Fit(span, table, options, tuple(parameters), tuple(checked), loss, metrics)]

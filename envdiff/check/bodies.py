@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from envdiff import limits
 from envdiff.check import tree
-from envdiff.check.aggregates import is_word
+from envdiff.check.aggregates import order_keys
 from envdiff.check.homes import covers, home, most_downstream, require_within, tables_of
 from envdiff.check.names import unknown
 from envdiff.check.scope import Place, Scope, checks
@@ -28,7 +28,7 @@ def type_named(name: ast.Name) -> Type:
 
 def returned(body: ast.Block, what: str, span: Span) -> tuple[ast.Block, ast.Expression]:
     """The statements before the `return`, and its value."""
-    for statement, following in zip(body, [*body[1:], None], strict=True):
+    for statement, following in zip(body, [*body[1:], None], strict=False):
         if isinstance(statement, ast.Return):
             if following:
                 raise EnvdiffError(f"Nothing can follow the `return` of {what}.", following.span)
@@ -49,7 +49,7 @@ def _function(function: ast.Function, scope: Scope) -> list[tree.Statement]:
     run.defined.add(("function", name.key))
 
     modifiers = frozenset(word.text for word in function.modifiers) - {"pure"}
-    constants = {key: each for key, each in scope.variables.items() if each in scope.schema.constants}
+    constants = {(SCALAR, each.key): scope.variables[SCALAR, each.key] for each in scope.schema.constants}
     operations, run.deepest = run.operations, run.depth
     with scope.inner(variables=constants, place=Place.FUNCTION, needs=modifiers, within=frozenset()) as inner:
         parameters = tuple(inner.define(SCALAR, each.name.text, type_named(each.type)) for each in function.parameters)
@@ -109,7 +109,7 @@ def _each(each: ast.Each, scope: Scope) -> tree.Expression:
         table = scope.table(each.table) if each.table else home(scope, tables_of(scope, bound), span, [scope.target])
         if covers(scope, (), table):
             raise EnvdiffError(f"There is just one line of `{table.name}` here, so there is nothing to go over.", span)
-        order = scope.keys(each.order) if each.order and not is_word(each.order, "auto") else ()
+        order = order_keys(scope, each.order, each.descends)
         order_table = home(scope, most_downstream(scope, [table, *tables_of(scope, order)]), span)
         for key in order:
             require_within(scope, key, table, "The order")
@@ -131,9 +131,8 @@ def _each(each: ast.Each, scope: Scope) -> tree.Expression:
     scope.run.reads |= reads
     target = home(scope, most_downstream(scope, [table, *value.tables]), result.span, [scope.target])
     tables = most_downstream(scope, [target])
-    return tree.Each(
-        span, value.type, tables, table, order, order_table, keeps, tuple(body), results, target, frozenset(reads)
-    )
+    walk = (table, order, each.descends, order_table, keeps)
+    return tree.Each(span, value.type, tables, *walk, tuple(body), results, target, frozenset(reads))
 
 
 def _unpacked(value: tree.Expression, scope: Scope, body: list[tree.Statement]) -> tuple[tree.Expression, ...]:
@@ -148,7 +147,7 @@ def _unpacked(value: tree.Expression, scope: Scope, body: list[tree.Statement]) 
 
 
 def _keeps(statements: ast.Block, scope: Scope, table: Table, has_order: bool) -> tuple[Variable, ...]:
-    keeps = {}
+    keeps: dict[Variable, None] = {}
     for reference in (each for keep in statements if isinstance(keep, ast.Keep) for each in keep.variables):
         owner = scope.table(reference.table)
         variable = scope.variables.get((owner, reference.name.key))

@@ -15,6 +15,7 @@ from envdiff.lacking import refuse_if_lacking
 from envdiff.library import FUNCTIONS
 from envdiff.syntax import ast
 from envdiff.tables.aggregators import AGGREGATORS
+from envdiff.tables.schema import SCALAR, variable
 from envdiff.values import Type
 
 _LITERAL_TYPES = {float: Type.NUMBER, bool: Type.BOOLEAN, str: Type.TEXT}
@@ -112,7 +113,9 @@ def _conditional(conditional: ast.Conditional, scope: Scope) -> tree.Expression:
 
 @checks(ast.Match)
 def _match(match: ast.Match, scope: Scope) -> tree.Expression:
-    subject, span = scope.value(match.subject), match.subject.span
+    value, span = scope.value(match.subject), match.subject.span
+    name = variable(SCALAR, f"#subject{span.start}", value.type)
+    subject = tree.Read(span, value.type, value.tables, name)
     pairs, otherwise = [], None
     for pattern, result in match.arms:
         if otherwise:
@@ -127,7 +130,8 @@ def _match(match: ast.Match, scope: Scope) -> tree.Expression:
             pairs.append((logical(scope, "and", tests, pattern.span), scope.value(result)))
         else:
             otherwise = scope.value(result)
-    return cases(scope, pairs, otherwise, span)
+    chosen = cases(scope, pairs, otherwise, span)
+    return chosen._replace(subject=(name, value)) if pairs and isinstance(chosen, tree.Cases) else chosen
 
 
 @checks(ast.Into)
@@ -180,7 +184,7 @@ def _call(call: ast.Call, scope: Scope) -> tree.Expression:
 def _unknown_function(name: ast.Name, scope: Scope) -> EnvdiffError:
     if name.key in ("cross", "extend.range"):
         return EnvdiffError(f"`{name.text}` makes a table: write `table T = {name.text}(…)`.", name.span)
-    refuse_if_lacking(name.text, name.span)
+    refuse_if_lacking(name.text, name.span, is_called=True)
     names = [*(forms[0].name for forms in FUNCTIONS.values()), *AGGREGATORS]
     hint = suggest(name.text, names + [function.name for function in scope.schema.functions.values()])
     if scope.place is Place.FUNCTION and not hint:

@@ -16,7 +16,7 @@ def covers(scope: Scope, tables: tree.Tables, other: Table) -> bool:
 
 
 def most_downstream(scope: Scope, tables: Iterable[Table]) -> tree.Tables:
-    links, kept = scope.schema.links, []
+    links, kept = scope.schema.links, list[Table]()
     for table in dict.fromkeys(tables):
         if covers(scope, (), table):
             continue
@@ -57,8 +57,21 @@ def require_within(scope: Scope, value: tree.Expression, table: Table, what: str
         )
 
 
+def refuse_ended_link(scope: Scope, source: Table, target: Table, span: Span) -> None:
+    reaches = scope.schema.links.reaches
+    for (child, parent), block in scope.run.ended_links.items():
+        if reaches(source, child) and reaches(parent, target) and not reaches(source, target):
+            raise EnvdiffError(
+                f"The link from `{child.name}` to `{parent.name}` ended with the block on line {block.line}, whose "
+                f"lines alone it covered. Make it before that block, or look values up: `{parent.name}.X[key]`.",
+                span,
+            )
+
+
 def unrelated(scope: Scope, first: Table, second: Table, span: Span) -> EnvdiffError:
     a, b = first.name, second.name
+    refuse_ended_link(scope, first, second, span)
+    refuse_ended_link(scope, second, first, span)
     message = f"The tables `{a}` and `{b}` do not fit together: neither is upstream of the other."
     for table in scope.schema.tables.values():
         if not table.sides and covers(scope, (table,), first) and covers(scope, (table,), second):

@@ -7,7 +7,7 @@ from envdiff.check.aggregates import is_word, qualifiers_of
 from envdiff.check.expressions import apply
 from envdiff.check.homes import covers, most_downstream, tables_of
 from envdiff.check.names import read
-from envdiff.check.scope import Scope, checks
+from envdiff.check.scope import PARAMETERS, Scope, checks
 from envdiff.errors import EnvdiffError, Span, suggest
 from envdiff.syntax import ast
 from envdiff.tables.schema import LINE_NUMBER, SCALAR, Table, Variable
@@ -19,8 +19,9 @@ Keys = tuple[tree.Expression, ...]
 @checks(ast.Lookup)
 def _lookup(lookup: ast.Lookup, scope: Scope) -> tree.Expression:
     table, span = scope.table(lookup.column.table), lookup.span
-    with scope.watching():
+    with scope.watching() as reads:
         column = scope.value(lookup.column)
+    scope.run.reads |= reads & {PARAMETERS}
     if table is SCALAR or not isinstance(column, tree.Read) or column.variable.table is not table:
         raise EnvdiffError("Only a table's own column can be looked up, as in `T.X[key]`.", lookup.column.span)
     keys = _keys(lookup, table, scope)
@@ -34,8 +35,6 @@ def _lookup(lookup: ast.Lookup, scope: Scope) -> tree.Expression:
     if "default" in options:
         given = options["default"]
         default = None if is_word(given, "fail") else scope.value(given, column.type, "The default")
-    if default is None and scope.known and column.type is not Type.NUMBER:
-        raise EnvdiffError(f"Inside {scope.place.value}, `default fail` needs a column of numbers.", span)
 
     free = [factor for factor in table.factors if table not in keys and factor not in keys]
     tables = most_downstream(
@@ -57,7 +56,9 @@ def _require_whole(scope: Scope, variable: Variable, tables: list[Table], span: 
 
 def _keys(lookup: ast.Lookup, table: Table, scope: Scope) -> dict[Table, Keys]:
     sides, keys = table.factors, {}
-    plain = tuple(key for each in lookup.keys if not isinstance(each, ast.Option) for key in scope.keys(each))
+    with scope.watching() as reads:
+        plain = tuple(key for each in lookup.keys if not isinstance(each, ast.Option) for key in scope.keys(each))
+    scope.run.reads |= reads
     for option in (each for each in lookup.keys if isinstance(each, ast.Option)):
         side = scope.schema.dimensions.get(option.name.key)
         if side not in sides or side in keys or plain:
@@ -70,15 +71,16 @@ def _keys(lookup: ast.Lookup, table: Table, scope: Scope) -> dict[Table, Keys]:
         rest = iter(plain)
         keys = {side: tuple(next(rest) for _ in side.key) for side in sides}
     elif plain:
-        keys = {_side_meant(scope, table, plain, lookup.span): plain}
+        keys = {_side_meant(scope, table, plain, reads <= {SCALAR}, lookup.span): plain}
     return {side: _fitted(scope, side, each, lookup.span) for side, each in keys.items()}
 
 
-def _side_meant(scope: Scope, table: Table, keys: Keys, span: Span) -> Table:
-    """One key for a cross: it is for the side that the result does not vary over, or whose type it has."""
-    sides = table.factors
+def _side_meant(scope: Scope, table: Table, keys: Keys, is_fixed: bool, span: Span) -> Table:
+    """One key for a cross: it is for the side that the result does not vary over, or a lag, or goes by its type."""
+    sides, is_lag = table.factors, is_fixed and keys[0].type is Type.NUMBER
     for fits in (
         lambda side: not (scope.target is not SCALAR and scope.schema.links.reaches(scope.target, side)),
+        lambda side: is_lag and side in scope.schema.calendar,
         lambda side: [part.type for part in side.key] == [key.type for key in keys],
         lambda side: side.key[0].type in CALENDAR_TYPES and keys[0].type is Type.NUMBER,
         lambda side: covers(scope, (), side),

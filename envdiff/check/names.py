@@ -14,7 +14,7 @@ from envdiff.tables.schema import SCALAR, Table, Variable
 def read(scope: Scope, variable: Variable, span: Span) -> tree.Read:
     scope.run.reads |= {variable.table, *scope.run.reads_of.get(variable, ())}
     tables = () if variable.table is SCALAR else most_downstream(scope, [variable.table])
-    return tree.Read(span, variable.type, tables, variable, variable in scope.schema.constants)
+    return tree.Read(span, variable.type, tables, variable, scope.is_constant(variable))
 
 
 def spread(scope: Scope, value: tree.Expression, table: Table) -> tree.Expression:
@@ -41,6 +41,8 @@ def check_reference(reference: ast.Reference, scope: Scope) -> tree.Expression:
         or (table is not SCALAR and not covers(scope, (table,), dimension))
     ):
         raise unknown(scope, table, reference)
+    if "const" in scope.needs:
+        raise EnvdiffError(f"A `const` can only use other constants, and `{reference.name.text}` is not one.", span)
     parts = [spread(scope, read(scope, part, span), dimension if table is SCALAR else table) for part in dimension.key]
     return parts[0] if len(parts) == 1 else tree.Several(span, parts[0].type, tables_of(scope, parts), tuple(parts))
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import ChainMap
 from collections.abc import Callable, Iterator, MutableMapping
 from contextlib import contextmanager
+from copy import copy
 from dataclasses import dataclass, field, replace
 from enum import Enum
 from typing import Any
@@ -19,6 +20,7 @@ from envdiff.tables.schema import LINE_NUMBER, SCALAR, Links, Table, Variable, v
 from envdiff.values import Column, Type, scalar
 
 Variables = MutableMapping[tuple[Table, str], Variable]
+PARAMETERS = Table("the parameters")  # among the tables that a value reads, if it depends on one
 
 
 @dataclass
@@ -35,9 +37,7 @@ class Schema:
     calendar: tuple[Table, ...] = ()
 
     def copy(self) -> Schema:
-        return Schema(
-            **{name: part.copy() if isinstance(part, dict | set) else part for name, part in vars(self).items()}
-        )
+        return Schema(**{name: part if name == "links" else copy(part) for name, part in vars(self).items()})
 
     def columns_of(self, table: Table) -> list[Variable]:
         return [each for (owner, _), each in self.variables.items() if owner is table]
@@ -68,6 +68,7 @@ class Run:
     reads: set[Table] = field(default_factory=set)
     reads_of: dict[Variable, frozenset[Table]] = field(default_factory=dict)  # for the locals of open blocks
     known_at: dict[Variable, tuple[Table, ...]] = field(default_factory=dict)  # likewise: `Scope.known` when assigned
+    ended_links: dict[tuple[Table, Table], Span] = field(default_factory=dict)  # with the block that made them
     depth: int = 0
     deepest: int = 0
     operations: float = 0
@@ -109,7 +110,7 @@ class Scope:
         """A scope whose assignments vanish when it ends."""
         run, outer = self.run, (self.run.reads_of, self.run.known_at)
         run.reads_of, run.known_at = dict(run.reads_of), dict(run.known_at)
-        yield replace(self.layered({}), **{"target": SCALAR} | changes)
+        yield replace(self.layered({}), target=SCALAR, **changes)
         run.reads_of, run.known_at = outer
 
     def layered(self, local: Variables) -> Scope:
@@ -176,6 +177,8 @@ class Scope:
             return SCALAR
         if self.place is Place.FUNCTION:
             raise EnvdiffError("A function sees no tables. Pass the value as an argument.", name.span)
+        if "const" in self.needs and name.key != "scalar":
+            raise EnvdiffError("A `const` can only use other constants, not a table.", name.span)
         if name.key not in self.schema.tables:
             refuse_if_lacking(name.text, name.span)
             hint = suggest(name.text, (table.name for table in self.schema.tables.values()))
@@ -186,6 +189,10 @@ class Scope:
         earlier = self.variables.get((table, name.lower()))
         self.variables[table, name.lower()] = defined = variable(table, earlier.name if earlier else name, type_)
         return defined
+
+    def is_constant(self, variable: Variable | None) -> bool:
+        """By identity, since a function's parameter may have the name and type of a `const`."""
+        return variable in self.schema.constants and self.schema.variables[SCALAR, variable.key] is variable
 
     def require_script(self, what: str, span: Span, *not_within: str) -> None:
         if self.place is not Place.SCRIPT:

@@ -52,7 +52,7 @@ def _table(definition: ast.TableDefinition, scope: Scope) -> list[tree.Statement
         case other:
             assert not isinstance(other, ast.Rows | ast.Enumeration | ast.Grouping | ast.Subset)
             if isinstance(other, ast.Call):
-                refuse_if_lacking(other.function.text, other.function.span)
+                refuse_if_lacking(other.function.text, other.function.span, is_called=True)
             raise EnvdiffError(f"envdiff makes a table from {_FORMS}.", other.span)
     statements = made(scope, table, head, form)
     if isinstance(definition.form, ast.Enumeration) and not head.dimension and isinstance(form, tree.Rows):
@@ -122,7 +122,7 @@ def grouping(
 
 
 def _rows(scope: Scope, table: Table, rows: Sequence[Sequence[ast.Cell]]) -> tree.Rows:
-    names = []
+    names: list[ast.Name] = []
     for cell in rows[0]:
         name = cell.name or (cell.value.name if isinstance(cell.value, ast.Reference) else None)
         if name is None:
@@ -156,8 +156,11 @@ def _sides(scope: Scope, arguments: Sequence[ast.Expression], span: Span) -> tup
     reaches = scope.schema.links.reaches
     for first, second in itertools.product(sides[0].factors, sides[1].factors):
         if reaches(first, second) or reaches(second, first):
-            message = f"`{first.name}` and `{second.name}` are one table or are linked, so a pair would give one of them two lines."
-            raise EnvdiffError(f"{message} Cross a copy instead: `table B = with [| A.X as X |]`.", span)
+            raise EnvdiffError(
+                f"`{first.name}` and `{second.name}` are one table or are linked, so a pair would give one of them "
+                "two lines. Cross a copy instead: `table B = with [| A.X as X |]`.",
+                span,
+            )
     return tuple(sides)
 
 

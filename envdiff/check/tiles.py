@@ -19,7 +19,8 @@ from envdiff.tables.schema import SCALAR, Table
 from envdiff.values import CALENDAR_TYPES, Type
 
 TILE_KINDS = (
-    "table", "scalar", "summary", "label", "markdown", "assert", "linechart", "plot", "scatter", "barchart", "histogram",
+    "table", "scalar", "summary", "label", "markdown", "assert",
+    "linechart", "plot", "scatter", "barchart", "histogram",
 )  # fmt: skip
 _ONE_ITEM = {"scalar": None, "markdown": Type.TEXT, "assert": Type.BOOLEAN, "histogram": Type.NUMBER}
 _CHARTS = ("linechart", "plot", "scatter", "barchart")
@@ -53,7 +54,9 @@ def _show(show: ast.Show, scope: Scope) -> list[tree.Statement]:
         scope.schema.links = scope.schema.links.with_table(table).with_link(form.source, table)
         before.append(tree.Make(span, table, form))
     else:
-        table = home(scope, tables_of(scope, (item.value for item in items)), span)
+        tables = tables_of(scope, (item.value for item in items))
+        newcomers = (item.value.span for item in items if set(item.value.tables) & set(tables[1:]))
+        table = home(scope, tables, next(newcomers, span))
     inside = scope.into(table)
     items = [item._replace(value=_grouped(inside, item.value, keys)) for item in _items(inside, show.items)]
     order = tuple((_grouped(inside, key, keys), down) for each, down in show.order_by for key in inside.keys(each))

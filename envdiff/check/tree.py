@@ -70,6 +70,7 @@ class Cases(NamedTuple):
     tables: Tables
     cases: tuple[tuple[Expression, Expression], ...]
     otherwise: Expression | None  # None: it is an error if no condition holds
+    subject: tuple[Variable, Expression] | None = None  # of a `match`: computed once, and read by the conditions
 
 
 class Spread(NamedTuple):
@@ -122,6 +123,7 @@ class Aggregate(NamedTuple):
     by: tuple[Expression, ...]
     at: tuple[Expression, ...]
     order: tuple[Expression, ...]
+    descends: bool
     runs: bool  # `scan`
     reads: frozenset[Table]
 
@@ -141,6 +143,7 @@ class Each(NamedTuple):
     tables: Tables
     table: Table
     order: tuple[Expression, ...]
+    descends: bool
     order_table: Table
     keeps: tuple[Variable, ...]
     body: Block

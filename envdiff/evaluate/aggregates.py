@@ -14,7 +14,7 @@ from envdiff.evaluate.demand import Demand
 from envdiff.spelling import quote
 from envdiff.tables.aggregators import ValuesDiffer
 from envdiff.tables.folds import Running, Totals
-from envdiff.tables.keys import Groups, find, ordering
+from envdiff.tables.keys import Groups, find, ordering, sort_key
 from envdiff.tables.schema import SCALAR
 from envdiff.values import Array, Column, Type, chosen, zero
 
@@ -30,7 +30,7 @@ def aggregate(evaluator: Columns, call: tree.Aggregate) -> Column:
 
     with evaluator.within(source, Demand(source, outer=Demand(call.target, outer=evaluator.demand))):
         selected = store.kept(source)
-        by, order = [vector(key) for key in call.by], [vector(key).values for key in call.order]
+        by, order = [vector(key) for key in call.by], [sort_key(vector(key), call.descends) for key in call.order]
         if call.when:
             when = vector(call.when)
             selected = when.values if selected is None else selected & when.values
@@ -44,6 +44,8 @@ def aggregate(evaluator: Columns, call: tree.Aggregate) -> Column:
 
     keys = Groups([key.values for key in by]) if by else None
     groups = keys.codes if keys is not None else store.lines(source, call.target)
+    lines: Array | slice
+    slots: Array | None
     if call.runs:
         lines, slots = _running_lines(groups, order, selected, call.aggregator.name == "rank")
         totals: Totals = Running(groups[lines])
@@ -69,7 +71,8 @@ def aggregate(evaluator: Columns, call: tree.Aggregate) -> Column:
 
         def message(line: int, where: str) -> str:
             seen = [quote(_typed(placed(each), value, value.type), line) for each in (results, highest)]
-            return f"`{excerpt(call.span)}` has differing values{where}: {seen[0]} and {seen[1]}. Aggregate them, or pick one with `first`."
+            cure = "Aggregate them, or pick one with `first`."
+            return f"`{excerpt(call.span)}` has differing values{where}: {seen[0]} and {seen[1]}. {cure}"
 
         evaluator.fail_on(placed(faulty) & exists, call.span, message)
     is_plain_sum = call.aggregator.name in ("sum", "count") and not default.values.any()

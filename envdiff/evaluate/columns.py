@@ -164,21 +164,27 @@ class Columns(Walker[Column]):
         return self.store.spread(column, table, final)
 
     def _cases(self, cases: tree.Cases) -> Column:
+        def no_match(_: int, where: str) -> str:
+            return f"No case matches `{excerpt(cases.span)}`{where}. Add a last one: `.. -> value`."
+
         undecided, outer = np.array(True), self.demand
         result = zero(cases.type)
+        if cases.subject:
+            name, subject = cases.subject
+            with self.within(self._home(subject)):
+                self.locals[name] = self.value(subject)
         for condition, value in (*cases.cases, (None, cases.otherwise)):
             self.demand = Demand(self.table, undecided, outer)
             applies = undecided & self.value(condition).values if condition else undecided
             self.demand = Demand(self.table, applies, outer)
             if value is None:
-                message = "No case matches `{}`{}. Add a last one: `.. -> value`."
-                self.fail_on(
-                    applies, cases.span, lambda _, where, text=message: text.format(excerpt(cases.span), where)
-                )  # type: ignore[misc]
+                self.fail_on(applies, cases.span, no_match)
             else:
                 result = chosen(applies, self.value(value), result)
                 undecided = undecided & ~applies
         self.demand = outer
+        if cases.subject:
+            del self.locals[name]
         return result
 
     def _apply(self, application: tree.Apply, arguments: Sequence[Column]) -> Column:

@@ -15,7 +15,7 @@ from envdiff.record.places import Value, at
 from envdiff.record.recorder import Recorder
 from envdiff.record.replay import Replay
 from envdiff.record.scans import Scan
-from envdiff.record.sources import as_number, kind_of
+from envdiff.record.sources import as_number
 from envdiff.tables.schema import SCALAR, Table
 from envdiff.tape.builder import state
 from envdiff.tape.cost import native_seconds, operations
@@ -37,10 +37,10 @@ def run_each(evaluator: Columns, each: tree.Each) -> list[Column]:
     def lasting(name: str, _: object, capacity: int, kind: Kind) -> Buffer:
         return state(name, np.zeros(max(capacity, 1), kind.value))
 
-    def column_of(table: Table, type_: Type) -> Buffer:
-        return lasting("result", None, store.sizes[table], kind_of(type_))
+    def column_of(table: Table) -> Buffer:
+        return lasting("result", None, store.sizes[table], Kind.NUMBER)
 
-    outputs = [column_of(each.target, result.type) for result in each.results]
+    outputs = [column_of(each.target) for _ in each.results]
     scan = Scan(recorder, each, lasting, skip)
     with scan.turn() as (turn, results):
         scan.store(results, outputs, lambda place: place.line(each.target))
@@ -48,10 +48,10 @@ def run_each(evaluator: Columns, each: tree.Each) -> list[Column]:
         witness = _witness(recorder, watched + [(kept.table, recorder.locals[kept]) for kept in each.keeps])
         builder.check(is_finite(witness), turn)
         line = recorder.place.line(each.table)
-    finals = {kept: column_of(kept.table, kept.type) for kept in each.keeps}
+    finals = {kept: column_of(kept.table) for kept in each.keeps}
     for kept, buffer in finals.items():
         with recorder.loops.over([kept.table]) as place:
-            builder.store(buffer, place.line(kept.table), at(recorder.locals[kept], place))
+            builder.store(buffer, place.line(kept.table), as_number(at(recorder.locals[kept], place)))
     prune(builder.root, [line])
 
     engine = engines.choose(context.engine, builder.root, operations(builder.root))

@@ -10,7 +10,7 @@ from envdiff.check import tree
 from envdiff.errors import EnvdiffError
 from envdiff.evaluate.columns import Columns
 from envdiff.outputs import Tile, TileItem
-from envdiff.tables.keys import ordering
+from envdiff.tables.keys import ordering, sort_key
 from envdiff.tables.schema import SCALAR, Table
 from envdiff.values import Column
 
@@ -31,7 +31,7 @@ def labelled(evaluator: Columns, items: Sequence[tree.Item], table: Table) -> di
 def make_tile(evaluator: Columns, show: tree.Show) -> Tile:
     title, columns = evaluator.scalar(show.title), labelled(evaluator, show.items, show.table)
     keys = [
-        evaluator.store.visible(evaluator.vector(key, show.table), show.table).widened() * (-1.0 if descends else 1.0)
+        sort_key(evaluator.store.visible(evaluator.vector(key, show.table), show.table), descends)
         for key, descends in show.order
     ]
     if keys:

@@ -11,10 +11,9 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from envdiff.library import likelihoods
-from envdiff.tape.builder import repeat_until
 from envdiff.tape.composites import polynomial
 from envdiff.tape.hashing import branch, uniform
-from envdiff.tape.nodes import Node, Operand, Turns
+from envdiff.tape.nodes import Form, Node, Operand, Turns
 from envdiff.tape.primitives import absolute, exp, floor, log, select, sqrt, to_number
 
 # Valid arguments never get this far: a rejection loop would do so once in 1e50 draws.
@@ -44,16 +43,22 @@ def where(condition: Operand, compute: Callable[..., Operand], first: Operand, *
 
 def _repeat(attempt: Callable[..., Sequence[Operand]], *state: Operand) -> Operand:
     """Repeats `done, result, *state = attempt(turn, *state)`, and gives the last result."""
-    count = next((len(each) for each in state if isinstance(each, np.ndarray) and each.ndim), None)
-    if count is None:
-        return repeat_until(_MOST_TURNS, [0.0, *state], lambda turn, _, *state: attempt(turn, *state))[0]
-    lines, results = np.arange(count), np.empty(count)
+    if builder := next((each.builder for each in state if isinstance(each, Node)), None):
+        cells = [builder.cell("attempt", value) for value in (0.0, *state)]
+        with builder.loop(_MOST_TURNS, Turns(_MOST_TURNS, 3), ordered=True) as turn_node:
+            done, *after = attempt(turn_node, *map(builder.load, cells[1:]))
+            for cell, value in zip(cells, after, strict=True):
+                builder.store(cell, 0, value)
+            builder.effect(Form.LEAVE, (done,))
+        return builder.load(cells[0])
+    results = np.empty(np.broadcast(*state).shape)
+    lines = np.arange(results.size)
     for turn in np.arange(_MOST_TURNS):
-        done, results[lines], *after = attempt(turn, *state)
+        done, results.reshape(-1)[lines], *after = attempt(turn, *state)
         lines, *state = _on_lines(np.flatnonzero(~done), [lines, *after])  # type: ignore[assignment]
         if not len(lines):
             break
-    return results
+    return results[()]
 
 
 def _on_lines(lines: Operand, operands: Sequence[Operand]) -> list[Operand]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import math
 import re
+from decimal import Decimal
 
 from envdiff.library.registry import define
 from envdiff.spelling import first_day, spell
@@ -52,6 +53,8 @@ def _parse_number(text: str) -> float:
 def _plain(type_: Type, value: float) -> str:
     if type_ is not Type.TEXT and not math.isfinite(value):
         raise ValueError("the value is not finite")
+    if type_ is Type.NUMBER and 1e16 <= abs(value) < 1e21:  # whole, and still readable without an exponent
+        return f"{Decimal(repr(value)):f}"
     return spell(type_, value)
 
 

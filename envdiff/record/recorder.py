@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 
 from envdiff import limits
 from envdiff.check import tree
 from envdiff.errors import EnvdiffError, Span
-from envdiff.library import Function
+from envdiff.record.faults import faults_of, pick, spoiled, truth
 from envdiff.record.lookups import find_line
 from envdiff.record.loops import Loops, Slots
 from envdiff.record.places import Place, Value, Vector, at, depth_of
 from envdiff.record.reductions import Reduction
 from envdiff.record.scans import record_each
 from envdiff.record.sources import Sources, as_number
+from envdiff.tables.keys import sort_key
 from envdiff.tables.schema import LINE_NUMBER, Table, Variable
 from envdiff.tables.store import Store
 from envdiff.tape.hashing import branch
@@ -27,6 +28,7 @@ from envdiff.values import Array, Type
 from envdiff.walker import Walker, never_assigned
 
 _DEEPEST_RECIPE = 40  # a deeper vector is computed and stored, so that nothing recurses on a script's length
+_LOSE_A_NAN = {Type.BOOLEAN, Type.TEXT}
 
 
 class Recorder(Walker[Value]):
@@ -103,7 +105,7 @@ class Recorder(Walker[Value]):
     def choose(self, condition: Value, then: Value, otherwise: Value, variable: Variable) -> Value:
         parts = (condition, then, otherwise)
         return self.lift(
-            self._varying(variable.table), lambda place: select(*(at(each, place) for each in parts)), *parts
+            self._varying(variable.table), lambda place: pick(*(at(each, place) for each in parts)), *parts
         )
 
     def variable(self, variable: Variable, span: Span) -> Value:
@@ -161,37 +163,37 @@ class Recorder(Walker[Value]):
         stream = self.own_stream(call.tables) if function.is_random else None
 
         def compute(place: Place) -> Node:
-            operands = [at(argument, place) for argument in arguments]
+            given = [(at(value, place), each.type) for value, each in zip(arguments, call.arguments, strict=True)]
+            operands = [truth(node) if type_ is Type.BOOLEAN else node for node, type_ in given]
             self.builder.origin = Origin(call.span, function, tuple(operands))
             if function.on_python_values:
-                return self.sources.text_function(function, [each.type for each in call.arguments])(*operands)
-            result = function.compute(stream(place), *operands) if stream else function.compute(*operands)
-            return self._within_domain(function, operands, self.builder.node(result))
+                result = self.sources.text_function(function, [type_ for _, type_ in given])(*operands)
+            else:
+                result = function.compute(stream(place), *operands) if stream else function.compute(*operands)
+            # Arithmetic passes a NaN on by itself. What takes or gives a boolean or a text does not.
+            passed_on = [
+                fault for node, type_ in given if {type_, call.type} & _LOSE_A_NAN for fault in faults_of(node, type_)
+            ]
+            broken = [select(function.test(rule, operands), 0.0, math.nan) for rule in function.rules]
+            return spoiled(self.builder.node(result), [*passed_on, *broken])
 
         return self.lift(call.tables, compute, *arguments)
 
-    def _within_domain(self, function: Function, operands: Sequence[Node], result: Node) -> Node:
-        """Adds NaN where a rule is broken. A sum leaves the gradient alone."""
-        for rule in function.rules if result.kind is Kind.NUMBER else ():
-            result = result + select(function.test(rule, operands), 0.0, math.nan)
-        return result
-
     def _cases(self, cases: tree.Cases) -> Value:
+        if cases.subject:
+            self.locals[cases.subject[0]] = self.value(cases.subject[1])
         parts = [self.shallow(self.value(each)) for case in cases.cases for each in case]
         otherwise = self.shallow(self.value(cases.otherwise)) if cases.otherwise else None
 
         def compute(place: Place) -> Node:
             nodes = [at(part, place) for part in parts]
-            result = self._failure(cases.type) if otherwise is None else at(otherwise, place)
+            result = self.builder.constant(math.nan) if otherwise is None else at(otherwise, place)
             self.builder.origin = Origin(cases.span, "no case matches", ())
             for condition, then in zip(nodes[-2::-2], nodes[::-2], strict=True):
-                result = select(condition, then, result)
+                result = pick(condition, then, result)
             return result
 
         return self.lift(cases.tables, compute, *parts, *([] if otherwise is None else [otherwise]))
-
-    def _failure(self, type_: Type) -> Node:
-        return self.builder.constant(False if type_ is Type.BOOLEAN else math.nan)
 
     def _call(self, call: tree.Call) -> list[Value]:
         arguments, stream = [self.shallow(self.value(each)) for each in call.arguments], self.own_stream(call.tables)
@@ -209,12 +211,12 @@ class Recorder(Walker[Value]):
         numbers = range(len(call.function.results))
         return [self.lift(call.tables, lambda place, n=n: at(results(place)[n], place), *arguments) for n in numbers]  # type: ignore[misc]
 
-    def tabulated(self, keys: Sequence[tree.Expression], loops: Loops, table: Table, in_order: bool) -> list[Array]:
-        """Keys to group by, or to sort by, for which texts must be numbered in their order."""
-        arrays = [loops.tabulate(self.value(key), table, key.span) for key in keys]
-        glossary = self.sources.glossary
+    def sort_keys(self, walk: tree.Aggregate | tree.Each, loops: Loops, table: Table) -> list[Array]:
+        """Texts are numbered anew, in their order."""
+        column = self.sources.glossary.column
         return [
-            glossary.column(key.type, each).values if in_order else each for key, each in zip(keys, arrays, strict=True)
+            sort_key(column(key.type, loops.tabulate(self.value(key), table, key.span)), walk.descends)
+            for key in walk.order
         ]
 
     def _aggregate(self, aggregate: tree.Aggregate) -> Value:
@@ -223,8 +225,8 @@ class Recorder(Walker[Value]):
         sought = [self.value(key) for key in aggregate.at]
         restricts = aggregate.target in self.place.routes and aggregate.target not in self.known
         loops = Loops(self.place, (*self.known, aggregate.target) if restricts else self.known)
-        by = self.tabulated(aggregate.by, loops, aggregate.source, in_order=False)
-        order = self.tabulated(aggregate.order, loops, aggregate.source, in_order=True) if aggregate.runs else []
+        by = [loops.tabulate(self.value(key), aggregate.source, key.span) for key in aggregate.by]
+        order = self.sort_keys(aggregate, loops, aggregate.source) if aggregate.runs else []
         origin = self.builder.origin = Origin(aggregate.span, None, ())
         reduction = Reduction(aggregate, loops, value, when, by, order)
 
@@ -238,7 +240,7 @@ class Recorder(Walker[Value]):
     def _lookup(self, lookup: tree.Lookup) -> Value:
         variable, local = lookup.variable, self.locals.get(lookup.variable)
         keys = {table: [self.shallow(self.value(key)) for key in each] for table, each in lookup.keys}
-        default = self.shallow(self.value(lookup.default)) if lookup.default else self._failure(lookup.type)
+        default = self.shallow(self.value(lookup.default)) if lookup.default else self.builder.constant(math.nan)
 
         def compute(place: Place) -> Node:
             sought = {table: [as_number(at(key, place)) for key in each] for table, each in keys.items()}
@@ -247,7 +249,7 @@ class Recorder(Walker[Value]):
                 there = replace(there, pins=local.home.pins | there.pins)
             value, fallback = self._entry(variable, there) if local is None else at(local, there), at(default, place)
             self.builder.origin = Origin(lookup.span, "the key is missing", ())
-            return select(found, value, fallback)
+            return pick(found, value, fallback)
 
         operands = [*(key for each in keys.values() for key in each), default, *([] if local is None else [local])]
         return self.lift(lookup.tables, compute, *operands)

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from envdiff.check import tree
+from envdiff.record.faults import faults_of, pick, spoiled, truth
 from envdiff.record.loops import Loops, Slots
 from envdiff.record.places import Place, Value, at
 from envdiff.record.sources import as_number
@@ -36,10 +37,10 @@ def _before(name: str, value: Node) -> Node:
 
 
 def _after(name: str, total: Node, count: Node, type_: Type) -> Node:
-    result = {"min": lambda: -total, "avg": lambda: total / count, "all": lambda: equal(total, 0.0)}.get(
-        name, lambda: total
-    )()
-    return result > 0.0 if type_ is Type.BOOLEAN and result.kind is Kind.NUMBER else result
+    if name == "avg":
+        return total / count
+    result = -total if name == "min" else equal(total, 0.0) if name == "all" else total
+    return spoiled(truth(result), faults_of(total, type_)) if type_ is Type.BOOLEAN else result
 
 
 class KeyedSlots:
@@ -95,8 +96,10 @@ class Reduction:
 
     def _on_line(self, place: Place) -> tuple[Node, Node, Node]:
         """The line's slot, its term, and whether it counts."""
-        counts = place.live & at(self.when, place)
+        when = at(self.when, place)
+        counts = place.live & truth(when)
         term = select(counts, _before(self.name, at(self.value, place)), _STARTS[self.operation])
+        term = spoiled(term, [select(place.live, fault, 0.0) for fault in faults_of(when, Type.BOOLEAN)])
         return self.slots.slot(place), term, counts
 
     def _sum(self) -> None:
@@ -150,4 +153,4 @@ class Reduction:
         value = _after(self.name, total, count, self.aggregate.type)
         if self.name in ("sum", "count", "cumsum") and known(default) == 0 and found is None:
             return value
-        return select(count > 0.0 if found is None else found & (count > 0.0), value, default)
+        return pick(count > 0.0 if found is None else found & (count > 0.0), value, default)

@@ -9,7 +9,7 @@ import numpy as np
 from envdiff.blame import cause_and_cure, excerpt, listed
 from envdiff.engines.python import Interpreter
 from envdiff.errors import EnvdiffError, Span
-from envdiff.tape.nodes import WRITES, Buffer, Form, Kind, Node, Origin, Tape
+from envdiff.tape.nodes import WRITES, Buffer, Form, Kind, Node, Origin, Tape, known
 from envdiff.tape.primitives import select, with_gradient_of
 
 LARGEST_GRADIENT = 1e154  # Adam squares it
@@ -65,5 +65,6 @@ class Replay:
         if abs(value) < (LARGEST_GRADIENT if node.origin and node.origin.is_gradient else np.inf):
             self.culprits.pop(place, None)
         else:
-            operands = [values.get(each, np.nan) for each in node.origin.operands] if node.origin else []
+            given = node.origin.operands if node.origin else ()
+            operands = [values.get(each, np.nan) if known(each) is None else known(each) for each in given]
             self.culprits[place] = earlier or Culprit(node.origin, operands, float(value))

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from envdiff.check import tree
 from envdiff.record.loops import Loops, Slots
 from envdiff.record.places import Place, Value, at
-from envdiff.record.sources import kind_of
+from envdiff.record.sources import as_number
 from envdiff.tables.schema import Variable
 from envdiff.tape.nodes import Buffer, Kind, Node, Operand
 from envdiff.tape.primitives import select
@@ -29,7 +29,7 @@ class Kept:
         self.tables = (variable.table,) if self.slots.axes else ()
         self.remembers = bool(self.tables and recorder.parameters)
         rows, most = (count + 1, largest + 1) if self.remembers else (1 + bool(self.tables),) * 2
-        self.buffer = allocate("kept", self.slots.length * rows, self.slots.capacity * most, kind_of(variable.type))
+        self.buffer = allocate("kept", self.slots.length * rows, self.slots.capacity * most, Kind.NUMBER)
 
     def _index(self, turn: Node, place: Place) -> Node:
         slot = self.slots.slot(place)
@@ -42,7 +42,7 @@ class Kept:
 
     def write(self, turn: Node, value: Value, earlier: Value, condition: Node) -> None:
         with Loops(self.recorder.place, self.loops.known).over(self.tables) as place:
-            new = select(condition, at(value, place), at(earlier, place))
+            new = select(condition, as_number(at(value, place)), as_number(at(earlier, place)))
             self.loops.builder.store(self.buffer, self._index(turn, place), new)
 
 
@@ -52,7 +52,7 @@ class Scan:
     def __init__(self, recorder: Recorder, each: tree.Each, allocate: Allocate, skip: Operand = 0) -> None:
         self.recorder, self.each, self.loops, self.skip = recorder, each, recorder.loops, skip
         self.unit = self.loops.unit(each.order_table, bool(each.order))
-        self.keys = recorder.tabulated(each.order, self.loops, self.unit, in_order=True)
+        self.keys = recorder.sort_keys(each, self.loops, self.unit)
         segments = self.loops.segments(self.unit)
         self.count = segments.count(recorder.place)
         self.keeps = [Kept(recorder, variable, self.count, segments.turns.largest, allocate) for variable in each.keeps]
@@ -83,13 +83,13 @@ class Scan:
     def store(self, results: Sequence[Value], buffers: Sequence[Buffer], index: Callable[[Place], Node]) -> None:
         with self.recorder.loops.over([self.each.target]) as place:
             for result, buffer in zip(results, buffers, strict=True):
-                self.recorder.builder.store(buffer, index(place), at(result, place))
+                self.recorder.builder.store(buffer, index(place), as_number(at(result, place)))
 
 
 def record_each(recorder: Recorder, each: tree.Each) -> list[Value]:
     builder, slots = recorder.builder, Slots(recorder.loops, [each.target])
     scan = Scan(recorder, each, builder.scratch)
-    buffers = [slots.scratch("each", kind_of(result.type)) for result in each.results]
+    buffers = [slots.scratch("each") for _ in each.results]
     with scan.turn() as (_, results):
         scan.store(results, buffers, slots.slot)
 

@@ -57,7 +57,7 @@ class Glossary:
 
     def column(self, type_: Type, values: Any) -> Column:
         if type_ is not Type.TEXT:
-            return Column(type_, np.asarray(values))
+            return Column(type_, np.asarray(values, bool if type_ is Type.BOOLEAN else None))
         used, codes = np.unique(np.nan_to_num(values).astype(np.int64), return_inverse=True)
         return coded_text(codes.reshape(np.shape(values)), [self._words[number] for number in used])
 
@@ -119,7 +119,9 @@ class Sources:
 
         def value(*operands: Any) -> Any:
             arguments = [self.glossary.column(type_, each) for type_, each in zip(types, operands, strict=True)]
-            return kind.value(self.glossary.numbers(call(function, arguments, lambda lines, why: None)))
+            faults: list[Array] = []
+            result = kind.value(self.glossary.numbers(call(function, arguments, lambda lines, _: faults.append(lines))))
+            return np.where(np.any(faults, axis=0), np.nan, result)[()] if faults else result
 
         kind = kind_of(function.result)
         return self.once(

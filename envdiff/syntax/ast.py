@@ -111,6 +111,7 @@ class Each(NamedTuple):
     table: Name | None
     bindings: tuple[tuple[Name, Expression], ...]
     order: Expression | None
+    descends: bool
     body: Block
 
 

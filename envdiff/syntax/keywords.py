@@ -15,7 +15,12 @@ _TERMINALS |= {"true": "BOOLEAN", "false": "BOOLEAN"}
 _AFTER_A_VALUE = {"at", "when", "default", "sort", "scan", "desc", "abstract", "auto", "small", "max"}
 _BEFORE_A_VALUE = {"span", "read", "write", "expect", "limit", "enum"}
 _VALUE_ENDS = {"NAME", "NUMBER", "TEXT", "BOOLEAN", "RPAR", "RSQB", "STYLE", "_ABSTRACT", "_AUTO", "_SMALL"}
+_VALUE_ENDS |= {"DESC", "REVERSED"}
 _VALUE_STARTS = {"NAME", "NUMBER", "TEXT", "LPAR", "LSQB"}
+STATEMENT_WORDS = (
+    "table", "autodiff", "params", "return", "def", "const", "show", "read", "write", "keep", "loop", "expect", "span",
+    "where",
+)  # fmt: skip
 QUALIFIERS = {"by", "at", "when", "default", "sort", "scan"}
 
 
@@ -26,19 +31,21 @@ def starts_value(token: Token | None) -> bool:
 def mark_keywords(line: list[Token]) -> list[Token]:
     """The tokens of one logical line, with the keywords told from the names."""
     marked: list[Token] = []
-    depth, iterates = 0, False
+    depth, kinds = 0, set[str]()
     for token, following in zip(line, [*line[1:], None], strict=True):
         before = marked[-1] if marked else None
         depth += (token.type == "LPAR") - (token.type == "RPAR")
         if token.type == "NAME" and token in _TERMINALS and _is_keyword(token, before, following, marked):
             token.type = _TERMINALS[token]
-        iterates |= token.type in ("_EACH", "_FOR")
-        if token.type == "SCAN" and iterates and depth == 0:
+        if token.type == "SCAN" and depth == 0 and kinds & {"_EACH", "_FOR"}:
             token.type = "_OVER"
+        if token.type == "DESC" and kinds & {"SORT", "SCAN"} and (depth or not kinds & {"_ORDER_BY", "_OVER"}):
+            token.type = "REVERSED"  # an aggregator's option, not the end of an `order by` or `each`
         if token.type == "BY" and before in ("group", "order") and (len(marked) < 2 or marked[-2] != "."):
             marked[-1].type = f"_{before.upper()}_BY"
         else:
             marked.append(token)
+        kinds.add(marked[-1].type)
     return marked
 
 

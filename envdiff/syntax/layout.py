@@ -9,14 +9,13 @@ from dataclasses import dataclass
 from lark import Token
 
 from envdiff.errors import EnvdiffError, Source, Span
-from envdiff.syntax.keywords import QUALIFIERS, mark_keywords, starts_value
+from envdiff.lacking import refuse_lacking_phrases
+from envdiff.syntax.keywords import QUALIFIERS, STATEMENT_WORDS, mark_keywords, starts_value
 
 _CLOSERS = {"(": ")", "[": "]", "[|": "|]"}
 _OPERATORS = {*["+", "-", "*", "/", "/.", "^", "==", "!=", "<", "<=", ">", ">=", "and", "or", "mod", "into"]}
 _AWAIT_MORE = _OPERATORS | {",", "=", "->", "not", "if", "then"}
-_STATEMENT_STARTS = {
-    *["_TABLE", "_AUTODIFF", "_DEF", "_CONST", "_SHOW", "_READ", "_WRITE", "_KEEP", "_LOOP", "_EXPECT", "_SPAN", "_WHERE", "_RETURN", "_PARAMS"]
-}
+_STATEMENT_STARTS = {f"_{word.upper()}" for word in STATEMENT_WORDS}
 _INDENTATION = re.compile(r"[^\S\n]*")
 
 Line = list[Token]
@@ -38,13 +37,16 @@ def logical_lines(source: Source, tokens: Sequence[Token]) -> Iterator[tuple[str
     line: Line = []
     indent = ""
     brackets: list[Token] = []
+    open_thens = 0
     for token, following in zip(tokens, [*tokens[1:], None], strict=False):
         if not line or (not brackets and token.line != line[-1].end_line):
             own = _indentation(source, token)
-            if line and not _continues(line, token, following, len(own) > len(indent)):
+            if line and not _continues(line, token, following, len(own) > len(indent), open_thens):
                 yield indent, mark_keywords(line)
-                line = []
+                line, open_thens = [], 0
             indent = indent if line else own
+        if token in ("then", "else") and line[-1:] != ["."]:
+            open_thens += 1 if token == "then" else -1
         line.append(token)
         if token in _CLOSERS:
             brackets.append(token)
@@ -67,14 +69,16 @@ def _indentation(source: Source, token: Token) -> str:
     return re.sub(r"[^\t]", " ", blanks.group())
 
 
-def _continues(line: Line, token: Token, following: Token | None, is_deeper: bool) -> bool:
+def _continues(line: Line, token: Token, following: Token | None, is_deeper: bool, open_thens: int) -> bool:
     last = "name" if line[-2:-1] == ["."] else line[-1]
-    if last in _AWAIT_MORE or token == "then" or (last == "else" and "then" in line):
+    if last in _AWAIT_MORE or token == "then" or (last == "else" and open_thens >= 0):
         return True
     if token == "else":
-        return line.count("then") > line.count("else")  # type: ignore[arg-type]
+        return open_thens > 0
     if not is_deeper or last == "with":
         return False
+    if line[0] == "show" and (token == "limit" or following == "by"):
+        return True
     return token in _OPERATORS or (token in QUALIFIERS and (starts_value(following) or following == "-"))
 
 
@@ -83,6 +87,7 @@ def with_layout(source: Source, tokens: Sequence[Token]) -> Iterator[Token]:
     blocks: list[_OpenBlock] = []
     header: Line = []
     for indent, line in logical_lines(source, tokens):
+        refuse_lacking_phrases(line, lambda token: span_of(source, token))
         if not blocks:
             blocks.append(_OpenBlock(indent))
         elif indent != blocks[-1].indent and indent.startswith(blocks[-1].indent):

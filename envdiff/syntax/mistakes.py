@@ -9,6 +9,7 @@ from lark import Token
 
 from envdiff.errors import EnvdiffError, Source, Span, suggest
 from envdiff.lacking import refuse_if_lacking
+from envdiff.syntax.keywords import STATEMENT_WORDS
 from envdiff.syntax.layout import span_of
 
 _CHARACTER_HINTS = {
@@ -35,7 +36,7 @@ _EXPECTED = {
     "RSQB": "`]`",
     "_NEWLINE": "the end of the line",
 }
-_STATEMENT_WORDS = "table autodiff params return def const show read write keep loop expect span where"
+WHEN_NEEDS_BRACKETS = "The condition after `when` goes in brackets: `when (condition)`."
 
 
 def bad_character(source: Source, position: int) -> EnvdiffError:
@@ -51,7 +52,7 @@ def bad_token(
 ) -> EnvdiffError:
     """`line` holds the tokens of the statement so far, and `symbols` the spelling of each punctuation mark."""
     span = span_of(source, token)
-    for word in [*line[:2], *line[-1:], token]:
+    for word in [token] if line[1:2] == ["="] else [*line[:2], *line[-1:], token]:
         if word.type == "NAME":
             refuse_if_lacking(word, span_of(source, word))
     if set(expected) == {"_INDENT"}:
@@ -59,7 +60,7 @@ def bad_token(
         return EnvdiffError("A block of indented lines must follow this line.", last)
     if token.type == "_INDENT":
         return EnvdiffError("This line is indented, but the line above opens no block.", span)
-    if len(line) == 1 and line[0].type == "NAME" and (nearest := suggest(line[0], _STATEMENT_WORDS.split())):
+    if len(line) == 1 and line[0].type == "NAME" and (nearest := suggest(line[0], STATEMENT_WORDS)):
         case = " Keywords are in lower case." if line[0] != line[0].lower() else ""
         return EnvdiffError(f"No statement starts with `{line[0]}`.{nearest}{case}", span_of(source, line[0]))
     if hint := _hint(token, line):
@@ -82,6 +83,10 @@ def _hint(token: Token, line: Sequence[Token]) -> str | None:
     before = line[-1] if line else None
     if token == "=" and len(line) == 1 and line[0].type != "NAME" and line[0].isalpha():
         return f"`{before}` is a keyword, so it cannot name a variable."
+    if before is not None and before.type == "WHEN":
+        return WHEN_NEEDS_BRACKETS
+    if token == "desc":
+        return "`desc` follows the key of `order by`, `sort` or `scan`."
     if token == "=" and any(word in ("if", "where", "when") for word in line):
         return "To compare two values, write `==`."
     if token == "*" and before == "*":

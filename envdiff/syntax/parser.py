@@ -6,6 +6,7 @@ import contextlib
 import functools
 import os
 from pathlib import Path
+from typing import Any
 
 from lark import Lark, Token
 from lark.exceptions import UnexpectedCharacters, UnexpectedToken
@@ -50,7 +51,7 @@ def parse(source: Source) -> ast.Block:
 
 
 def tokens_of(span: Span) -> list[Token]:
-    lexer = _lark().parse_interactive(span.text).lexer_thread
+    lexer: Any = _lark().parse_interactive(span.text).lexer_thread
     try:
         tokens = list(lexer.lex(None))
     except UnexpectedCharacters as error:
@@ -63,7 +64,8 @@ def tokens_of(span: Span) -> list[Token]:
 
 def _parse(span: Span) -> ast.Block:
     """Parses a whole script, or the expression inside a text's `\\{…}`."""
-    source, parser = span.source, _lark().parse_interactive("")
+    source = span.source
+    parser: Any = _lark().parse_interactive("")
     line: list[Token] = []
     token = Token("$END", "", span.start, end_pos=span.start)
     try:
@@ -75,6 +77,8 @@ def _parse(span: Span) -> ast.Block:
         tree = parser.feed_eof(token)
     except UnexpectedToken as error:
         symbols = {each.name: each.pattern.value for each in _lark().terminals if each.pattern.type == "str"}
-        statement = [each for each in line if each] if not (error.token and line and not line[-1]) else []
-        raise bad_token(source, error.token, statement, parser.accepts(), symbols) from None
+        expected = parser.accepts()
+        starts_a_line = error.token and line and not line[-1] and expected != {"_INDENT"}
+        statement = [] if starts_a_line else [each for each in line if each]
+        raise bad_token(source, error.token, statement, expected, symbols) from None
     return ToSyntaxTree(source, _parse).transform(tree)

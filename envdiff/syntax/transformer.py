@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 import unicodedata
 from collections.abc import Callable
 from decimal import Decimal
@@ -13,6 +14,7 @@ from lark import Token, Transformer_NonRecursive, Tree
 from envdiff.errors import EnvdiffError, Source, Span
 from envdiff.syntax import ast
 from envdiff.syntax.layout import span_of
+from envdiff.syntax.mistakes import WHEN_NEEDS_BRACKETS
 from envdiff.syntax.texts import style_rules, text_literal
 
 _SUFFIX_EXPONENTS = {"k": 3, "m": 6, "b": 9}
@@ -30,6 +32,14 @@ def _tagged(tag: str) -> Callable[..., Any]:
     return lambda self, span, *children: {tag: children}
 
 
+def _refuse_open_when(operand: ast.Expression) -> None:
+    """In `any(x) when a and b`, only `a` would be the condition."""
+    for last in operand.qualifiers[-1:] if isinstance(operand, ast.Call) else ():
+        is_closed = re.compile(r"\s*\)").match(last.span.source.text, last.value.span.end)
+        if last.name.text == "when" and not is_closed:
+            raise EnvdiffError(WHEN_NEEDS_BRACKETS, last.name.span)
+
+
 class ToSyntaxTree(Transformer_NonRecursive[Token, ast.Block]):
     """Each method gets the span of its rule, then the rule's children."""
 
@@ -44,7 +54,7 @@ class ToSyntaxTree(Transformer_NonRecursive[Token, ast.Block]):
 
     start = block = references = expressions = options = words = row = arm = _listed
     bare, return_, keep, expect = _as(ast.Bare), _as(ast.Return), _as(ast.Keep), _as(ast.Expect)
-    range, option, all_lines, into = _as(ast.Range), _as(ast.Option), _as(ast.AllLines), _as(ast.Into)
+    range, option, all_lines = _as(ast.Range), _as(ast.Option), _as(ast.AllLines)
     table, autodiff = _as(ast.TableDefinition), _as(ast.Autodiff)
     assignment, list_ = _as(ast.Assignment), _as(ast.Tuple)
     dimension, small, largest, auto = _tagged("dimension"), _tagged("small"), _tagged("largest"), _tagged("auto")
@@ -75,6 +85,8 @@ class ToSyntaxTree(Transformer_NonRecursive[Token, ast.Block]):
         return ast.Unary(span, self.name(span, operator), operand)
 
     def sum(self, span: Span, first: ast.Expression, *rest: Any) -> ast.Chain:
+        for operand in (first, *rest[1:-1:2]):
+            _refuse_open_when(operand)
         operators = [self.name(span, token) for token in rest[::2]]
         return ast.Chain(span, first, tuple(zip(operators, rest[1::2], strict=True)))
 
@@ -108,8 +120,11 @@ class ToSyntaxTree(Transformer_NonRecursive[Token, ast.Block]):
     def brackets(self, span: Span, *items: Any) -> Any:
         return items[0] if len(items) == 1 and not isinstance(items[0], ast.Option) else ast.Tuple(span, items)
 
-    def qualifier(self, span: Span, word: Token, value: ast.Expression) -> ast.Option:
-        return ast.Option(span, self.name(span, word), value)
+    def qualifier(self, span: Span, word: Token, value: ast.Expression | None = None) -> ast.Option:
+        return ast.Option(span, self.name(span, word), value or ast.Literal(span, True))
+
+    def into(self, span: Span, value: ast.Expression, table: ast.Name, *qualifiers: ast.Option) -> ast.Into:
+        return ast.Into(span, self.qualified(span, value, *qualifiers) if qualifiers else value, table)
 
     def qualified(self, span: Span, value: ast.Expression, *qualifiers: ast.Option) -> ast.Expression:
         if not isinstance(value, ast.Call | ast.Lookup):
@@ -120,11 +135,12 @@ class ToSyntaxTree(Transformer_NonRecursive[Token, ast.Block]):
     def match(self, span: Span, subject: ast.Expression, *arms: Any) -> ast.Match:
         return ast.Match(span, subject, arms)
 
-    def each(self, span: Span, table: ast.Name, order: Any, body: ast.Block) -> ast.Each:
-        return ast.Each(span, table, (), order, body)
+    def each(self, span: Span, table: ast.Name | None, order: Any, body: ast.Block) -> ast.Each:
+        key, descends = order or (None, False)
+        return ast.Each(span, table, (), key, descends, body)
 
     def for_(self, span: Span, bindings: Any, order: Any, body: ast.Block) -> ast.Each:
-        return ast.Each(span, None, bindings, order, body)
+        return self.each(span, None, order, body)._replace(bindings=bindings)
 
     def bindings(self, span: Span, *children: Any) -> tuple[Any, ...]:
         return tuple(zip(children[::2], children[1::2], strict=True))

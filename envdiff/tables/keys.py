@@ -124,6 +124,10 @@ class Groups:
         return lines
 
 
+def sort_key(column: Column, descends: bool) -> Array:
+    return -column.values.astype(np.float64) if descends else column.values
+
+
 def ordering(keys: Sequence[Array]) -> Array:
     """The lines in ascending order of their keys, the first key deciding first. Ties keep their order."""
     codes = keys[0] if len(keys) == 1 and keys[0].dtype.kind == "i" and keys[0].itemsize <= 4 else Groups(keys).codes

@@ -1,0 +1,264 @@
+"""Random scripts, and what must hold for any script: a result or a located error, and the same on both engines.
+
+`python tests/fuzzing.py FIRST_SEED COUNT` prints each script that breaks this.
+"""
+
+import faulthandler
+import random
+import re
+import sys
+import tempfile
+import traceback
+from pathlib import Path
+
+import numpy as np
+
+import envdiff
+
+ROOT = Path(__file__).parent.parent
+WORD = re.compile(r'"(?:\\.|[^"\\\n])*"|[\w.]*\w|\[\||\|\]|->|\.\.|[=!<>]=|\s+|.')
+COLUMNS = {"number": "X", "boolean": "B", "text": "K", "date": "D"}
+UPSTREAM = {
+    "Scalar": [],
+    "City": ["City"],
+    "Shop": ["Shop", "City"],
+    "Age": ["Age"],
+    "Pair": ["Pair", "Shop", "City", "Age"],
+    "Sale": ["Sale", "Shop", "City"],
+    "Big": ["Big", "Sale", "Shop", "City"],
+}
+# In a form, N, B, T and D stand for a number, a boolean, a text and a date, and V for a value of the form's own type.
+FORMS = {
+    "number": [
+        *["N + N", "N - N", "N * N", "N /. N", "N mod 3", "-N", "N^2", "abs(N)", "max(N, N)", "min(N, N, N)"],
+        *["N / N", "sqrt(N)", "round(N)", "strlen(T)", "D - D", "monthNum(D)", "bend(N, B)", "Age.X[N] default N"],
+        *["Shop.X[N]", "Pair.X[shop: N, age: N]", "City.X[T]", "Sale.X[N] default fail"],
+    ],
+    "boolean": ["N < N", "N == N", "T == T", "T < T", "D >= D", "B and B", "B or B", "not B", "B != B", "Shop.B[N]"],
+    "text": ["concat(T, T)", "text(N)", "text(B)", "substr(T, N, 1)", "uppercase(T)", "Shop.K[N]"],
+    "date": ["D + N", "monday(D)", "monthEnd(D)", "date(2024, N, 1)", "Shop.D[N]"],
+}
+DRAWS = {"number": ["random.integer(3)", "random.poisson(abs(N))"], "boolean": ["random.binomial(N / 4)"]}
+LITERALS = {
+    "number": ["0", "1", "2", "3", "0.5"],
+    "boolean": ["true", "false"],
+    "text": ['"a"', '"b"', '""'],
+    "date": ["date(2024, 2, 28)"],
+}
+AGGREGATORS = {
+    "number": ["sum(N)", "avg(N)", "min(N)", "max(N)", "product(N)", "count(B)"],
+    "boolean": ["any(B)", "all(B)"],
+    "date": ["min(D)", "max(D)"],
+}
+TYPES = {"N": "number", "B": "boolean", "T": "text", "D": "date"}
+
+
+class Writer:
+    """Writes a script over linked tables, some of them empty, that mostly passes the checker.
+
+    A column whose name ends in `Twin` is the same formula as its namesake, but computed line by line on a tape.
+    """
+
+    def __init__(self, seed):
+        self.random = random.Random(seed)
+        self.pick = self.random.choice
+        self.is_twin = False
+
+    def chance(self, share):
+        return self.random.random() < share
+
+    def fill(self, form, type_, table, depth):
+        def value(letter):
+            return f"({self.value(TYPES.get(letter[0], type_), table, depth - 1)})"
+
+        return re.sub(r"(?<![.\w])[NBTDV]\b", value, form)
+
+    def value(self, type_, table, depth):
+        if depth <= 0 or self.chance(0.15):
+            if UPSTREAM[table] and self.chance(0.75):
+                return f"{self.pick(UPSTREAM[table])}.{COLUMNS[type_]}"
+            return self.pick(LITERALS[type_] + ["s"] * 3 * (type_ == "number"))
+        if type_ in AGGREGATORS and self.chance(0.3) and (aggregate := self.aggregate(type_, table, depth)):
+            return aggregate
+        forms = FORMS[type_] + ["if B then V else V"] * 2 + ([] if self.is_twin else DRAWS.get(type_, []))
+        return self.fill(self.pick(forms), type_, table, depth)
+
+    def aggregate(self, type_, table, depth):
+        sources = [each for each in UPSTREAM if each not in ("Scalar", *UPSTREAM[table])]
+        if self.is_twin:  # elsewhere a tape sees other lines than a column does
+            sources, depth = [each for each in sources if table in UPSTREAM[each]], 1
+        if not sources:
+            return None
+        source = self.pick(sources)
+        options = [self.fill(self.pick(AGGREGATORS[type_]), type_, source, depth)[:-1] + f" into {source})"]
+        if self.chance(0.4):
+            options.append(self.fill("when B", type_, source, depth))
+        if self.chance(0.3):
+            options.append(self.fill("default V", type_, table, 1))
+        if not self.is_twin and self.chance(0.2):
+            options.append(self.fill(f"by {source}.K at T", type_, table, depth))
+        return " ".join(options)
+
+    def tables(self):
+        shops, ages, sales = self.pick([0, 1, 3, 3, 3, 5]), self.pick([0, 1, 2, 4, 9]), self.pick([1, 2, 4, 4])
+        yield "def autodiff pure bend(x: number, b: boolean) with\n  if b\n    return x * x\n  return -x"
+        yield "s = 1.5"
+        for name, form in {
+            "Shop": f"extend.range({shops})",
+            "City": "by Shop.K",
+            "Age": f"extend.range({ages})",
+            "Pair": "cross(Shop, Age)",
+            "Sale": f"extend.range(shop * 5 mod {sales})",
+            "Big": "where Sale.X > 1",
+        }.items():
+            yield f"table {name}[{name.lower()}] = {form}" if name != "Pair" else f"table Pair = {form}"
+            yield f"{name}.X = random.integer(5 into {name}) - 1\n{name}.B = random.binomial(0.6 into {name})"
+            yield f'{name}.K = substr("abbac", {name}.X, 1)\n{name}.D = date(2024, 2, 27) + {name}.X'
+
+    def order(self, table):
+        return self.pick(["auto", f"{table}.X", f"{table}.K desc", f"[{table}.B, {table}.D]"])
+
+    def assignment(self, table):
+        type_ = self.pick(["number", *COLUMNS])
+        target = "s" if table == "Scalar" else f"{table}.{COLUMNS[type_]}"
+        type_ = "number" if table == "Scalar" else type_
+        if self.chance(0.15):
+            arms = f"  .. 1 -> V\n  2 -> V\n  {self.pick(['..', '3 ..'])} -> V"
+            return f"{target} = " + self.fill(f"match N with\n{arms}", type_, table, 2)
+        if table != "Scalar" and type_ in AGGREGATORS and self.chance(0.25):
+            option = self.pick([f"by {table}.K", f"scan {self.order(table)}", f"by {table}.B scan {table}.X when B"])
+            return f"{target} = " + self.fill(f"{self.pick(AGGREGATORS[type_])} {option}", type_, table, 2)
+        return f"{target} = " + self.fill(self.pick(["V", "V", "V where B"]), type_, table, 3)
+
+    def scan(self, table):
+        kept = self.pick(["s", "s", "Age.X"]) if table in ("Shop", "City") else "s"
+        home = "Pair" if kept != "s" and table == "Shop" else table
+        body = [f"keep {kept}", self.fill(f"{kept} = {kept} / 2 + N", "number", home, 2)]
+        body.append(self.fill("return N", "number", table, 2))
+        return f"{table}.X = each {table} scan {self.order(table)}\n{indented(body)}"
+
+    def twins(self, table):
+        self.is_twin, name = True, f"{table}.C{self.random.randrange(10**6)}"
+        value = self.value(self.pick(list(COLUMNS)), table, 3)
+        self.is_twin = False
+        return f"{name} = {value}\n{name}Twin = each {table}\n  return {value}"
+
+    def block(self, table):
+        options = self.pick(['mode: "gradient"', "epochs: 2", 'epochs: 1 batch: 2 optimizer: "sgd" learningRate: 0.25'])
+        body = ["params s", *(f"params {each}.X" for each in self.random.sample(list(UPSTREAM)[1:], 2))]
+        for _ in range(self.pick([0, 1, 2])):
+            other = self.pick(list(UPSTREAM))
+            body.append(self.scan(other) if other != "Scalar" and self.chance(0.3) else self.assignment(other))
+        body.append(self.fill("return s * N + N", "number", table, 3))
+        return f"autodiff {table} {options} with\n{indented(body)}"
+
+    def show(self, table):
+        clause = self.pick(["", " order by T desc, N limit 2", f" group by {table}.K"])
+        return self.fill(
+            f'show table "t" with {table}.K, {"sum(N)" if "group" in clause else "N"}{clause}', "", table, 2
+        )
+
+    def filter(self, table):
+        condition = self.value("boolean", table, 1)
+        if self.chance(0.3):
+            return f"keep where {condition}"
+        return f"where {condition}\n{indented([self.statement(), self.statement()])}"
+
+    def statement(self):
+        write = self.pick([self.assignment, self.scan, self.twins, self.twins, self.block, self.block, self.show])
+        write = self.filter if self.chance(0.25) else write
+        return write(self.pick(list(UPSTREAM)[write not in (self.assignment, self.block, self.filter) :]))
+
+
+def indented(statements):
+    return "\n".join(f"  {line}" for statement in statements for line in statement.splitlines())
+
+
+def generated(seed):
+    writer = Writer(seed)
+    return "\n".join([*writer.tables(), *(writer.statement() for _ in range(writer.pick([1, 2, 3])))]) + "\n"
+
+
+def corpus():
+    paths = sorted([*ROOT.glob("tests/scripts/*/*.nvn"), *ROOT.glob("samples/*.nvn")])
+    texts = [path.read_text("utf-8") for path in paths]
+    for page in ("language", "tables", "tiles"):
+        texts += re.findall(r"```envision\n(.*?)```", (ROOT / "docs" / f"{page}.md").read_text("utf-8"), re.DOTALL)
+    texts = [re.sub(r" *//.*", "", text) for text in texts]
+    return [re.sub(r"epochs: \d\w+", "epochs: 2", text).replace("10k", "9") for text in texts]
+
+
+def mutated(seed, texts):
+    """A script with a few of its words or lines dropped, swapped or replaced by another script's."""
+    chooser = random.Random(seed)
+    text, donor = chooser.choice(texts), chooser.choice(texts)
+    for _ in range(chooser.choice([1, 1, 2, 3])):
+        split = WORD.findall if chooser.random() < 0.7 else lambda text: text.splitlines(keepends=True)
+        parts, spares = split(text) or [""], split(chooser.choice([text, text, donor])) or [""]
+        at = chooser.randrange(len(parts))
+        alike = [each for each in spares if kind_of(each) == kind_of(parts[at])] or spares
+        odd = ["0", "-1", "0.5", "1e300", "Scalar", "(1, 2)", '""'] if parts[at][:1].isalnum() else spares
+        new = chooser.choice(chooser.choice([alike, alike, alike, spares, odd]))
+        parts[at] = chooser.choice([new, new, new, "", parts[at] + new])
+        text = "".join(parts)
+    return text
+
+
+def kind_of(word):
+    return word[:1].isdigit(), word[:1].isupper(), word[:1].islower(), word[:1] == '"', word.isspace(), "." in word
+
+
+def outcome(source, engine, folder):
+    """The script's variables, or its error."""
+    try:
+        result = envdiff.run(source, engine=engine, threads=1, data=folder)
+    except envdiff.EnvdiffError as error:
+        assert error.line and error.column, error.message
+        assert not re.search(r"#(line|key|result|part|subject)", str(error)), error.message
+        return error
+    values = dict(result) | {f"loss {number}": fit.loss for number, fit in enumerate(result.fits)}
+    for name, value in values.items():
+        assert np.asarray(value).dtype.kind != "f" or np.isfinite(value).all(), f"{name} is not finite"
+        if name.endswith("Twin"):
+            assert_same(value, values[name.removesuffix("Twin")], name)
+    return values
+
+
+def assert_same(one, other, name):
+    if np.asarray(one).dtype.kind == "f":
+        np.testing.assert_allclose(one, other, rtol=1e-6, atol=1e-6, err_msg=name)
+    else:
+        np.testing.assert_array_equal(one, other, err_msg=name)
+
+
+def check(source, folder):
+    """Returns whether the script ran to its end."""
+    first = outcome(source, "python", folder)
+    ran = isinstance(first, dict)
+    # L-BFGS stops at a point that depends on rounding, unless the minimum is unique.
+    if re.search(r"\b(autodiff|each|for)\b", source) and "lbfgs" not in source:
+        second = outcome(source, "native", folder)
+        assert type(first) is type(second), f"one engine fails: {second if ran else first}"
+        for name in first if ran else ():
+            assert_same(first[name], second[name], name)
+    return ran
+
+
+def main(first_seed, count):
+    faulthandler.enable()
+    texts, ran, failures = corpus(), 0, 0
+    with tempfile.TemporaryDirectory() as folder:
+        for seed in range(first_seed, first_seed + count):
+            source = mutated(seed, texts) if seed % 8 else generated(seed)
+            print(seed, file=sys.stderr, end="\r", flush=True)  # shows which one crashed, if one does
+            try:
+                ran += check(source, folder)
+            except Exception:
+                failures += 1
+                print(f"=== seed {seed}\n{source}\n{traceback.format_exc(limit=-4)}", flush=True)
+    print(f"{count} scripts, {ran} ran to their end, {failures} failures")
+    return bool(failures)
+
+
+if __name__ == "__main__":
+    sys.exit(main(*map(int, sys.argv[1:])))
