@@ -11,7 +11,7 @@ from envdiff.check.scope import Schema
 from envdiff.check.script import check as check_script
 from envdiff.context import Context
 from envdiff.engines import ENGINES
-from envdiff.errors import EnvdiffError, Source
+from envdiff.errors import EnvdiffError, Source, Span
 from envdiff.evaluate.script import Script
 from envdiff.exchange.inputs import bind
 from envdiff.outputs import Epoch, Explanation, Progress
@@ -117,8 +117,11 @@ def compile_file(path: str | os.PathLike[str]) -> Program:
         text = Path(path).read_text("utf-8-sig")
     except OSError as error:
         raise EnvdiffError(f"Cannot read {path}: {error.strerror}.") from None
-    except UnicodeDecodeError:
-        raise EnvdiffError(f"{path} is not in UTF-8. Save it with that encoding.") from None
+    except UnicodeDecodeError as error:
+        source = source_of(error.object.decode(errors="replace"), str(path))
+        start = source.text.index("\ufffd")
+        message = "The script is not in UTF-8. Save it with that encoding."
+        raise EnvdiffError(message, Span(source, start, start + 1)) from None
     return Program(source_of(text, str(path)), Path(path).parent)
 
 

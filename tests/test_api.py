@@ -5,7 +5,6 @@ import warnings
 from concurrent.futures import ThreadPoolExecutor
 from datetime import date
 
-import duckdb
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -68,7 +67,7 @@ def test_tables_convert(lines):
     table = envdiff.run(f"table U = where T.Qty > {0 if lines else 9}", inputs={"T": DATA}).table("U")
     for frame in (pl.DataFrame(table), table.to_polars()):
         assert frame.equals(pl.DataFrame(expected)) and frame.schema == pl.DataFrame(expected).schema
-    for arrow in (pa.table(table), table.to_arrow(), duckdb.from_arrow(table).to_arrow_table()):
+    for arrow in (pa.table(table), table.to_arrow(), pa.RecordBatchReader.from_stream(table).read_all()):
         assert arrow.equals(expected)
     for frame in (pd.DataFrame(table), table.to_pandas()):
         assert list(frame) == list(DATA) and frame["Word"].tolist() == DATA["Word"][:lines]
@@ -145,6 +144,23 @@ def test_a_failed_entry_leaves_a_session_as_it_was(ending):
         session.run(f"a = 2\nT.x = T.x * 2\ntable U = extend.range(3)\n{ending}", inputs={"c": 1}, callback=interrupt)
     assert session.run("") == before
     assert session.run(LINE) == untouched.run(LINE) and "slope" not in before
+
+
+def test_a_session_keeps_its_inputs_as_they_were_given():
+    inputs = points(3)
+    session = envdiff.Session(inputs=inputs)
+    inputs["T"]["x"][:] = 0
+    assert session.run("s = sum(T.x)")["s"] == 3
+
+
+@pytest.mark.parametrize(("encoding", "line"), [("cp1252", 2), ("utf-16", 1)])
+def test_a_script_file_is_in_utf8(tmp_path, encoding, line):
+    path, source = tmp_path / "s.nvn", 'x = 1\r\ny = "é"'
+    path.write_bytes(source.encode("utf-8-sig"))
+    assert envdiff.run_file(path)["y"] == "é"
+    path.write_bytes(source.encode(encoding))
+    with pytest.raises(EnvdiffError, match=f"s.nvn:{line}:.*not in UTF-8"):
+        envdiff.run_file(path)
 
 
 @pytest.mark.parametrize("engine", ["python", "native"])

@@ -75,6 +75,10 @@ def column(*texts, separator=";"):
         '\ufeff"Two\nlines"\n' + CLEAN,
         "\r\n\r\n" + CLEAN.replace("\n", "\r\n"),
         'Units\n"Exported\ntoday",by,the,till\n\n' + CLEAN,
+        '"Sales" by day\n' + CLEAN,
+        "Title\n" + CLEAN.replace("\n", "\r\n"),
+        "\r\n" + CLEAN,
+        CLEAN.replace("\n", "\r\n").replace("\r", "", 1),
         "sep=;\n" + CLEAN.replace(",", ";"),
         CLEAN.encode("cp1252"),
         CLEAN.encode("utf-16"),
@@ -93,7 +97,7 @@ def test_options_settle_what_cannot_be_recognised(read):
 
 
 @pytest.mark.parametrize(
-    "text", ["Ã©×÷¤", "é", "ÿþ", "😀", "a\0b", " x ", "'t Hooft", "'007", "\x01", "x" * 3_000_000], ids=len
+    "text", ["Ã©×÷¤", "20°C", "é", "ÿþ", "😀", "a\0b", " x ", "'t Hooft", "'007", "\x01", "x" * 3_000_000], ids=len
 )
 def test_text_stays_as_typed(read, text):
     assert read(f"A,B\n{text},{text}\n", "B:text") == [[text]]
@@ -189,6 +193,7 @@ def test_other_types_and_their_zeros(read):
         ("A,a\n1,2\n", "A:number", "more than once"),
         ("Title\nItem;Unit\n", "Units:number", "line 2, column `Units`.*`Item`, `Unit`. Did you mean `Unit`"),
         ("A,B\nx,1\ny,2\nTotal,3\n,\n", "B:number", "line 4.*`footer: 1`"),
+        ("A,B,C\nx,2025-01-01,1\nTotal,,1\n", "B:date", "line 3.*empty.*`footer: 1`"),
         ("", "A:text", "empty"),
         ("A,B\n".encode("utf-16-le"), "A:text", "`encoding`"),
         (gzip.compress(b"A\n1\n"), "A:text", "extension"),
@@ -267,8 +272,15 @@ def test_workbooks(read):
 @pytest.mark.parametrize("name", ["t.xlsx", "t.parquet", "t.csv.gz"])
 @pytest.mark.parametrize("content", [b"", CLEAN, gzip.compress(CLEAN.encode(), mtime=0)[:-9]])
 def test_damaged_files_are_refused(read, name, content):
-    with pytest.raises(EnvdiffError, match=name):
+    with pytest.raises(EnvdiffError, match=f"{name}.*(damaged|empty)"):
         read(content, name=name)
+
+
+@pytest.mark.parametrize("name", ["t.csv", "t.parquet"])
+def test_a_failure_of_duckdb_is_not_blamed_on_the_file(read, name, monkeypatch):
+    monkeypatch.setattr(cells.Cells, "row", lambda self, *_: self.database.execute("SELECT nothing"))
+    with pytest.raises(EnvdiffError, match="DuckDB failed while reading it .*nothing"):
+        read({"A": [1]} if name == "t.parquet" else "A\n1\n", "A:number", name)
 
 
 def test_patterns_append_files_in_order(read, tmp_path):

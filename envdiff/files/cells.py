@@ -24,6 +24,7 @@ from envdiff.files.request import Request
 from envdiff.values import Array
 
 SLICE_LINES = 1 << 21  # fetched at a time, so that no whole column ever exists in a wide form
+_TOTAL = re.compile(r"\s*((grand |sub-?)?totals?|sum|summe|gesamt|total général)\s*:?\s*", re.IGNORECASE)
 _SETTINGS: dict[str, Any] = {
     "autoinstall_known_extensions": False,
     "autoload_known_extensions": False,
@@ -103,6 +104,11 @@ class Cells:
         self.count: int = self.row("count(*)")[0]
         self.types = [str(each) for each in self.database.sql("SELECT * EXCLUDE (line) FROM cells").types]
 
+    @property
+    def total_label(self) -> str | None:
+        """The cell that calls the last row a total, unless the script has said how the file ends."""
+        return next(filter(_TOTAL.fullmatch, self.last_row), None) if self.request.settings.footer is None else None
+
     def row(self, expressions: str, condition: str = "true") -> tuple[Any, ...]:
         return self.database.execute(f"SELECT {expressions} FROM cells WHERE {condition}").fetchall()[0]
 
@@ -110,6 +116,8 @@ class Cells:
         return self.row(f"CAST(c{column} AS VARCHAR)", f"line = {line}")[0] or ""
 
     def error(self, column: int, line: int, problem: str) -> EnvdiffError:
+        if line == self.count - 1 and self.total_label:
+            problem += " If this last row is a total, add `footer: 1` to the `read` instead."
         return self.request.error(problem, self.place(line), self.request.fields[column])
 
     def empty_error(self, column: int, line: int) -> EnvdiffError:

@@ -1,4 +1,4 @@
-"""CSV and TSV, by the quickest of three ways that takes the file. All three give the same table.
+"""CSV and TSV, by the quickest of three ways that takes the file.
 
 1. DuckDB splits it and converts its numbers and dates, if they are all written as programs write them.
 2. DuckDB splits it, and the cells stay text for the full rules to judge.
@@ -31,11 +31,14 @@ def read(request: Request, database: Any) -> Cells:
     favours_point = dialect.separator != ";"
 
     with TemporaryDirectory() as scratch:
-        path = request.path
-        if paths.is_compressed(request.name) or not is_utf8:
-            (path := Path(scratch, "plain.csv")).write_text(text, "utf-8", "replace", newline="")
-        split = _split(dialect, path, header)
-        if not (_suits_duckdb(dialect, header) and _load(database, split, request, positions, favours_point)):
+        is_loaded = False
+        if _suits_duckdb(dialect):
+            path, skip = request.path, 1
+            if paths.is_compressed(request.name) or not is_utf8 or not _is_skippable(dialect, header):
+                path, skip = Path(scratch, "body.csv"), 0
+                path.write_text(dialect.below(header), "utf-8", "replace", newline="")
+            is_loaded = _load(database, _split(dialect, path, skip, header), request, positions, favours_point)
+        if not is_loaded:
             rows = ([row.cells[position] for position in positions] for row in dialect.body(header))
             load_rows(database, rows, len(positions))
 
@@ -79,11 +82,11 @@ def _content(request: Request) -> bytes:
     return b"".join(parts)
 
 
-def _suits_duckdb(dialect: Dialect, header: Row) -> bool:
+def _suits_duckdb(dialect: Dialect) -> bool:
     request = dialect.request
     if dialect.padded or request.settings.skip or request.settings.footer:
         return False
-    if header.number != header.last_line:  # it may count a row of several lines otherwise
+    if "\r" in dialect.text and re.search(r"\r(?!\n)|\n(?<!\r\n)", dialect.text):  # mixed line ends can lose rows
         return False
     # It cannot tell a row of `""` from an empty row.
     return not (
@@ -91,10 +94,16 @@ def _suits_duckdb(dialect: Dialect, header: Row) -> bool:
     )
 
 
-def _split(dialect: Dialect, path: Path, header: Row) -> str:
+def _is_skippable(dialect: Dialect, header: Row) -> bool:
+    """Told to skip a title or a line with odd quotes, DuckDB may skip the whole file."""
+    quoted = dialect.separator.join(f'"{name}"' for name in header.cells)
+    return header.last_line == 1 and ('"' not in header.source or header.source.rstrip("\r\n") == quoted)
+
+
+def _split(dialect: Dialect, path: Path, skip: int, header: Row) -> str:
     """The `FROM` clause for the rows below the header that are not empty."""
     quote = literal('"' if dialect.request.settings.quotes else "")
-    options = f"skip = {header.number}, delim = {literal(dialect.separator)}, quote = {quote}, escape = {quote}"
+    options = f"skip = {skip}, delim = {literal(dialect.separator)}, quote = {quote}, escape = {quote}"
     everything = ", ".join(f"f{position}" for position in range(len(header.cells)))
     # The first test spares nearly every row the second, which is slow.
     filled = f"CASE WHEN f0 >= '!' THEN true ELSE trim(concat({everything}), {literal(BLANK)}) <> '' END"

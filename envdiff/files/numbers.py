@@ -134,10 +134,8 @@ def _not_a_number(cells: Cells, column: int, line: int, mark: str) -> EnvdiffErr
     elif re.fullmatch(_pattern(_OTHER[mark]), text):
         problem = f"is not a number with a decimal {_NAMES[mark]}, which is how this column is read."
         problem += f' Use one mark throughout; `decimal: "{_OTHER[mark]}"` chooses the other.'
-    elif re.search(r"\d", text):
-        problem = (
-            "is not a number. Write it with digits and a leading sign, without unit, or declare the column as `text`."
-        )
+    elif re.search(r"\d", text) and not text.startswith("#"):  # `#DIV/0!` is a missing value
+        problem = "is not a number. Write it with the digits 0 to 9 and no unit, or declare the column as `text`."
     else:
         problem = "is not a number. For a missing value, leave the cell empty and declare the column as `number?`."
     return cells.error(column, line, f"{shown(text)} {problem}")

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import gzip
-import re
 import zlib
 from collections.abc import Sequence
 from pathlib import Path
@@ -19,7 +18,6 @@ from envdiff.files.request import Field, Option, Request, settings_for, shown
 from envdiff.values import Column, Type, concatenated
 
 _READERS = {".parquet": parquet.read, ".xlsx": workbook.read} | dict.fromkeys(paths.TEXT_FORMATS, delimited.read)
-_TOTAL = re.compile(r"\s*((grand |sub-?)?totals?|sum|summe|gesamt|total général)\s*:?\s*", re.IGNORECASE)
 
 
 def read_table(folder: Path, path: str, fields: Sequence[Field], options: Sequence[Option], span: Span) -> list[Column]:
@@ -51,8 +49,7 @@ def _read_file(request: Request, earlier_lines: int) -> list[Column]:
             limits.require_lines(earlier_lines + cells.count, request.name, request.span)
             request.require_memory(8 * cells.count * len(request.fields))
             columns = typed_columns(cells)
-            if request.settings.footer is None:
-                _refuse_total_row(cells, columns)
+            _refuse_total_row(cells, columns)
             return columns
     except (MemoryError, duckdb.OutOfMemoryException):
         raise request.error("there is not enough memory to read it.") from None
@@ -67,7 +64,7 @@ def _read_file(request: Request, earlier_lines: int) -> list[Column]:
 
 def _refuse_total_row(cells: Cells, columns: list[Column]) -> None:
     """A last row that is called a total, and is one, would count everything twice."""
-    if cells.count > 2 and (label := next(filter(_TOTAL.fullmatch, cells.last_row), None)):
+    if cells.count > 2 and (label := cells.total_label):
         with np.errstate(all="ignore"):
             sums = [(each.widened()[:-1].sum(), each.values[-1]) for each in columns if each.type is Type.NUMBER]
             if any(last and np.isclose(total, last, rtol=1e-3) for total, last in sums):

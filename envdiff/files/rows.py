@@ -23,7 +23,6 @@ _HEAD_LINES = 1000  # so that a quote left open does not take the search for the
 class Row(NamedTuple):
     line: int  # the physical line on which it starts
     last_line: int
-    number: int  # from 1, empty rows included
     cells: list[str]
     source: str
 
@@ -53,10 +52,10 @@ class Dialect:
         )
         line, only_text = after + 1, self.request.only_text
         try:
-            for number, cells in enumerate(reader, 1):
+            for cells in reader:
                 source = "".join(taken)
                 if "".join(cells).strip(BLANK) or (only_text and '"' in source):
-                    yield Row(line, line + len(taken) - 1, number, cells, source)
+                    yield Row(line, line + len(taken) - 1, cells, source)
                 line += len(taken)
                 taken.clear()
         except csv.Error:
@@ -76,6 +75,9 @@ class Dialect:
                 if len((row := held.popleft()).cells) != len(header.cells):
                     raise self.request.error(self._ragged(header, row), f"line {row.line}")
                 yield row
+
+    def below(self, header: Row) -> str:
+        return self.text[next(islice(_LINE.finditer(self.text), header.last_line - 1, None)).end() :]
 
     def last_cells(self) -> list[str]:
         """Roughly: enough to see how the last row is labelled."""
