@@ -7,13 +7,14 @@ from typing import Any
 
 from envdiff.engines.native.approximations import IN_LANES
 from envdiff.tape.builder import Builder
-from envdiff.tape.nodes import WRITES, Block, Form, Node, Operand, Primitive, Tape, known
+from envdiff.tape.nodes import WRITES, Block, Form, Node, Operand, Primitive, Role, Tape, known
 from envdiff.tape.prune import prune
 
 # Lanes compile a body twice, the second time for the turns left over.
 _LARGEST_BODY = 1500
 # A recurrence waits on its own last result, so it takes several vectors to keep the processor busy.
 _VECTORS_IN_A_RECURRENCE = 2
+_LONGEST_SHORT_LOOP = 8
 
 
 def plan_lanes(block: Block, width: int) -> dict[Node, int]:
@@ -35,11 +36,19 @@ def _vectors(loop: Node, width: int) -> int:
     inner = [node for node in inside if node.op is Form.LOOP]
     if not inner:
         return 1
-    # An outer loop takes the lanes when an inner one cannot, provided that all lanes turn together.
+    # An outer loop takes the lanes when the inner ones gain little from them, provided that all lanes turn together.
     together = all(node.operands[0].block.depth < body.depth for node in inner)
-    recurs = any(node.detail.ordered and any(each.op in WRITES for each in node.detail.body.nodes) for node in inner)
-    leaves = any(node.op is Form.LEAVE for node in inside)
-    return _VECTORS_IN_A_RECURRENCE if together and recurs and not leaves else 0
+    if not together or any(node.op is Form.LEAVE for node in inside):
+        return 0
+    if any(node.detail.ordered and any(each.op in WRITES for each in node.detail.body.nodes) for node in inner):
+        return _VECTORS_IN_A_RECURRENCE
+    return int(count is None and all(map(_is_short, inner)))
+
+
+def _is_short(loop: Node) -> bool:
+    """Whether adding up its lanes would take longer than its turns. Rows of parameters are best written whole."""
+    writes_rows = any(node.op in WRITES and node.detail.role is Role.STATE for node in loop.detail.body.nodes)
+    return not writes_rows and (count := known(loop.operands[0])) is not None and count <= _LONGEST_SHORT_LOOP
 
 
 class _Expander(Builder):

@@ -201,7 +201,7 @@ class Lowering:
                     self._block(body)
                 return
         with writer.loop(start, end, step) as (counter, after):
-            if body.depth == 1 or any(known(node.operands[0]) is None for node in inner):
+            if body.depth == 1 or any(node.op is Form.LOOP and known(node.operands[0]) is None for node in inner):
                 flag = writer.let("load volatile i8, ptr %stop")
                 writer.return_unless(writer.let(f"icmp eq i8 {flag}, 0"), "-1")
             self.values[loop] = Value(Kind.INDEX, counter, offsets=offsets)

@@ -1,0 +1,27 @@
+"""Runs the benchmarks and prints the tables of docs/performance.md: python -m benchmarks [SUITE ...]"""
+
+import argparse
+import pkgutil
+
+from benchmarks.timing import report
+
+SUITES = {
+    "training": "training:against_peers",
+    "parallel": "training:parallel_mode",
+    "entries": "training:entries",
+    "engines": "training:engines",
+    "tables": "tables:against_polars",
+    "reading": "reading:against_duckdb",
+    "start": "interfaces:start_up",
+    "growth": "interfaces:growth",
+    "scale": "scale:large_files",
+}
+
+parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
+parser.add_argument("suites", nargs="*", metavar="SUITE", help=f"any of {', '.join(SUITES)}; by default all")
+chosen = parser.parse_args().suites
+if unknown := set(chosen) - set(SUITES):
+    parser.error(f"no such suite: {', '.join(unknown)}")
+for name in chosen or SUITES:
+    print(f"\n## {name}\n")
+    report(pkgutil.resolve_name(f"benchmarks.{SUITES[name]}")())
