@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -38,12 +39,11 @@ def _context(settings: Settings, folder: Path) -> Context:
     engine, threads = settings.get("engine", "auto"), settings.get("threads")
     if engine not in ENGINES:
         raise ValueError(f"engine must be one of {', '.join(ENGINES)}, not {engine!r}")
-    if threads is not None and threads < 1:
+    if threads is not None and operator.index(threads) < 1:
         raise ValueError(f"threads must be at least 1, not {threads}")
     data = Path(settings.get("data") or folder).absolute()
-    return Context(
-        int(settings.get("seed", 0)), engine, threads, data, settings.get("callback"), settings.get("progress")
-    )
+    seed = operator.index(settings.get("seed", 0))
+    return Context(seed, engine, threads, data, settings.get("callback"), settings.get("progress"))
 
 
 class Program:
@@ -108,6 +108,8 @@ class Session:
 
 
 def compile(source: str, name: str = "<script>") -> Program:
+    if not isinstance(source, str):
+        raise TypeError(f"a script is a str, not {type(source).__name__}; for a path, use run_file or compile_file")
     return Program(source_of(source, name))
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copyreg
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,9 @@ from envdiff.outputs import Fit, Tile, TileItem, html_of
 from envdiff.tables.schema import SCALAR, Table, Variable
 from envdiff.tables.store import Store
 from envdiff.values import Array, Column
+
+# `SCALAR` is known by its identity, so a pickled result refers to it by name.
+copyreg.pickle(Table, lambda table: "SCALAR" if table is SCALAR else table.__reduce_ex__(2))
 
 
 class ResultTable(dict[str, Array]):

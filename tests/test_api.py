@@ -79,6 +79,16 @@ def test_a_table_can_be_saved_and_fed_back(result):
     assert envdiff.run("", inputs={"U": table}).table("U") == result.table("T")
 
 
+def test_a_result_can_be_pickled(result):
+    copy = pickle.loads(pickle.dumps(result))
+    assert copy["total"] == 3.5 and copy["T.Qty"].tolist() == DATA["Qty"] and copy.tables == ["T"]
+
+
+def test_a_path_is_not_a_script(tmp_path):
+    with pytest.raises(TypeError, match="run_file"):
+        envdiff.run(tmp_path)
+
+
 def test_representations(result):
     assert repr(result) == "<Result: scalars total; tables T; tiles 'All'>"
     assert repr(result.table("T")) == "<ResultTable T: Word, Qty, Ok, Day; lines: 2>"

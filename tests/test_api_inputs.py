@@ -116,6 +116,7 @@ def test_kinds_of_column(values, expected):
         (pa.array([None, 1, np.inf]), "infinite number on line 3"),
         (np.array([1, 2**53 + 1]), "too long .* on line 2"),
         (np.array([1, 2**64 - 1], "u8"), "too long .* on line 2"),
+        *((make([None, 2**53 + 1]), "too long .* on line 2") for make in (pl.Series, pa.array)),
         ([0.5, -(10**400)], "too long .* on line 2"),
         (pa.array([Decimal(1), Decimal(2**53 + 1)]), "too long .* on line 2"),
         (pd.Series([datetime(2026, 1, 1), datetime(2026, 1, 1, 9)]), "time of day .* on line 2"),
@@ -240,7 +241,7 @@ def test_data_and_results_are_independent(make, engine):
     assert session.run("s = sum(T.y)")["s"] == 3
 
 
-def test_arrays_load_no_library_and_pandas_needs_no_pyarrow():
+def test_arrays_load_no_library_and_frames_need_no_pyarrow():
     program = """
 import sys, numpy, envdiff
 envdiff.run("n = count(T.*)", inputs={"T": {"x": numpy.ones(2), "y": numpy.array(["a", "b"])}}).table("T")
@@ -249,6 +250,9 @@ sys.modules["pyarrow"] = None
 import pandas
 result = envdiff.run("", inputs={"T": pandas.DataFrame({"x": ["b", "a"], "y": pandas.array([1, 2])})})
 print(result.table("T").to_pandas().values.tolist())
+import polars
+result = envdiff.run("", inputs={"T": polars.DataFrame({"x": ["b", "a"], "y": [1, 2]})})
+print(result.table("T").to_polars().rows())
 """
     output = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout
-    assert output.splitlines() == ["[]", "[['b', 1.0], ['a', 2.0]]"]
+    assert output.splitlines() == ["[]", "[['b', 1.0], ['a', 2.0]]", "[('b', 1.0), ('a', 2.0)]"]

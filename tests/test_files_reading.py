@@ -169,7 +169,7 @@ def test_other_types_and_their_zeros(read):
     [
         *(
             (column("1", text, separator=separator), "X:number", r"`t.csv`, line 3, column `X`: .* number")
-            for text in ["NaN", "inf", "1e999", "1_000", "+-1", "0x1F", "5%", "1 2", "1,23,4"]
+            for text in ["NaN", "inf", "1e999", "1_000", "+-1", "-+1", "0x1F", "5%", "1 2", "1,23,4"]
             for separator in ",;"
         ),
         (column("1", "1,200", separator=","), "X:number", r'line 3.*ambiguous.*decimal: "\."` .* 1200.* 1.200'),

@@ -134,7 +134,7 @@ def _converted(cell: str, type_: Type, has_point: bool) -> str:
     if type_ in CALENDAR_TYPES:
         is_plain, kind = f"{cell} LIKE '____-__-__' AND {cell} >= '1'", "DATE"
     elif type_ is Type.NUMBER and has_point:
-        is_plain, kind = f"{cell} <> '' AND {numbers.castable(cell)}", "DOUBLE"
+        is_plain, kind = numbers.castable(cell), "DOUBLE"
     else:
         return cell
     return f"CASE WHEN {is_plain} THEN {cell}::{kind} WHEN {cell} <> '' THEN error('not plain') END"

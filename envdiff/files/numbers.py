@@ -29,7 +29,7 @@ def _pattern(mark: str) -> str:
 
 def castable(cell: str) -> str:
     """Whether DuckDB's own quick cast can be trusted with a cell: it would take `1_000` and `+-1`."""
-    return f"NOT contains({cell}, '_') AND NOT contains({cell}, '+-')"
+    return f"{cell} >= '-' AND NOT contains({cell}, '_')"  # `+` and spaces come before `-`, and digits after
 
 
 def _fits(cell: str, mark: str) -> str:
