@@ -85,10 +85,10 @@ summary | show summary "Title" with a, b | Several scalars, each with its label.
 label | show label "Title" | A heading.
 markdown | show markdown "Title" with text | Formatted text.
 assert | show assert "Title" with condition | Fails the run if the condition is false.
-linechart | show linechart "Title" with x, a, b | Series over x, such as a date.
+linechart | show linechart "Title" with x, a, b | Series over x. On a table of dates, x can be left out.
 plot | show plot "Title" with x, a, b | Curves over x.
 scatter | show scatter "Title" with x, y | Points.
-barchart | show barchart "Title" with labels, a | A bar for each line and series.
+barchart | show barchart "Title" with labels, a | A bar for each line and series. A text dimension can be left out.
 histogram | show histogram "Title" with x | How the values of a column are spread.
 """)
 _TABLE_MAKERS = _topics("""

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from rich.cells import cell_len
 from test_display_data import FINITE, drawn, fit, numbers, quick, tile, words
 
+import envdiff
 from envdiff.display.cells import texts
 from envdiff.display.charts import chart_of
 from envdiff.display.styles import Style
@@ -190,3 +191,34 @@ def test_the_terminal_module_imports_nothing_heavy():
     code = "import sys, envdiff.display.terminal, envdiff.display.diagnostics; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
     assert not {"plotext", "plotly", "pygments", "markdown_it", "rich.syntax"} & set(loaded)
+
+
+@pytest.mark.parametrize(
+    ("show", "axis", "series"),
+    [
+        ('linechart "" with T.Year, T.Sold', [2023, 2024, 2024], 1),
+        ('linechart "" with T.Sold', [1, 2, 3], 1),
+        ('linechart "" with T.Year, sum(T.Sold) group by T.Year', [2023, 2024], 1),
+        ('linechart "" with min(T.Sold), max(T.Sold) group by T.Year', [2023, 2024], 2),
+        ('linechart "" with Shops.Area, Shops.Sold', [70, 90], 1),
+        ('linechart "" with Day.Sold, Day.Sold * 2', ["2025-03-01", "2025-03-02"], 2),
+        ('barchart "" with T.Year, T.Sold', [2023, 2024, 2024], 1),
+        ('barchart "" with Shops.Area, Shops.Sold', ["a", "b"], 2),
+        ('plot "" with Day.Sold, Day.Sold * 2', [5, 5], 1),
+    ],
+)
+def test_the_axis_of_a_chart_that_starts_with_a_number(show, axis, series):
+    script = f"""
+table T = with
+  [| as Year, as Shop, as Sold |]
+  [| 2023, "a", 7 |]
+  [| 2024, "b", 8 |]
+  [| 2024, "b", 9 |]
+table Shops[name] = by T.Shop
+Shops.Area = max(T.Sold) * 10
+Shops.Sold = sum(T.Sold)
+keep span date = [date(2025, 3, 1) .. date(2025, 3, 2)]
+Day.Sold = 5
+show {show}"""
+    x, *others = envdiff.run(script).tiles[0].columns.values()
+    assert (x.astype(type(axis[0])).tolist(), len(others)) == (axis, series)

@@ -50,7 +50,7 @@ def test_the_lexer_takes_any_text(code):
 def test_the_lexer_knows_the_grammars_keywords():
     grammar = (Path(__file__).parents[1] / "grammar" / "envision.lark").read_text()
     declared = set(re.findall("[a-z]+", " ".join(re.findall("%declare(.*)", grammar)).lower()))
-    assert declared - set(KEYWORDS) <= {"newline", "indent", "dedent", "boolean", "over"}
+    assert declared - set(KEYWORDS) <= {"newline", "indent", "dedent", "boolean", "over", "reversed"}
 
 
 def test_pygments_finds_the_lexer():

@@ -115,16 +115,21 @@ def _grouped(scope: Scope, value: tree.Expression, keys: Sequence[tree.Expressio
 def _with_axis(
     scope: Scope, kind: str, items: list[tree.Item], table: Table, keys: Sequence[tree.Expression]
 ) -> list[tree.Item]:
-    """A line chart or bar chart that starts with a series is drawn along its table's dimension."""
-    if kind in ("plot", "scatter") or items[0].value.type is not Type.NUMBER or table is SCALAR:
+    """A chart's first item is its axis. But dates, names or groups take that place, and so does a lone series' key."""
+    first = items[0].value
+    if kind in ("plot", "scatter") or first.type is not Type.NUMBER or table is SCALAR:
         return items
-    span, calendar = items[0].value.span, [each for each in scope.schema.calendar if covers(scope, (table,), each)]
-    key = (calendar[0] if calendar and kind == "linechart" else table).key[0]
+    calendar = [each for each in scope.schema.calendar if kind == "linechart" and covers(scope, (table,), each)]
+    key = (calendar[0] if calendar else table).key[0]
+    if key.type is Type.NUMBER:
+        is_better = bool(keys) and first.span.text.lower() not in (each.span.text.lower() for each in keys)
+    else:
+        is_better = kind == "barchart" or key.type in CALENDAR_TYPES
+    if len(items) > 1 and not is_better:
+        return items
     named = {column: name for name, column in scope.schema.listed_columns(key.table).items()}
-    label = _header(keys[0]) if keys else constant(span, Type.TEXT, named.get(key, key.table.name))
-    if len(items) > 1 and keys and items[0].value.span.text.lower() == keys[0].span.text.lower():
-        return items
-    return [tree.Item(label, read(scope, key, span), {}), *items]
+    label = _header(keys[0]) if keys else constant(first.span, Type.TEXT, named.get(key, key.table.name))
+    return [tree.Item(label, read(scope, key, first.span), {}), *items]
 
 
 def _require_shape(kind: str, items: Sequence[tree.Item], table: Table, span: Span) -> None:

@@ -60,7 +60,7 @@ def _symbols(chart: Chart, dot: str, console: Console) -> list[str]:
 def _points(chart: Chart, symbols: list[str], width: int) -> list[Text]:
     with _figure(width, _HEIGHT) as figure:
         across = _axis(figure, "x", np.concatenate([one.x for one in chart.series]), chart.x_type, width // 14)
-        up = _axis(figure, "y", np.concatenate([one.y for one in chart.series]), Type.NUMBER, 9)
+        up = _axis(figure, "y", np.concatenate([one.y for one in chart.series]), Type.NUMBER, _HEIGHT // 3)
         for series, symbol in zip(chart.series, symbols, strict=True):
             signal = figure.signal(across(series.x), up(series.y), marker=_marker(series, symbol))
             figure.draw(signal.lines(chart.kind != "scatter"))
