@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import gc
 import io
 import os
 import re
@@ -36,6 +37,8 @@ _USAGE = """envdiff [run] FILE [options]
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    if arguments is None:  # the process is ours
+        gc.freeze()  # what the imports made lives to the end, so the collector need not walk it, now or at exit
     screen = Screen()
     try:
         try:
@@ -197,8 +200,8 @@ def _page_file(path: Path, program: api.Program) -> AbstractContextManager[list[
     from envdiff.display import figures
     from envdiff.repl.mentions import nodes_of
 
-    if path.suffix == ".nvn" or os.path.realpath(path) == os.path.realpath(program.source.name):
-        raise EnvdiffError(f"`--html {path}` would write the page over a script. Give a name such as report.html.")
+    if path.is_file() and path.resolve().suffix.lower() not in (".html", ".htm"):
+        raise EnvdiffError(f"`--html {path}` would replace a file that is not a page. Give a name such as report.html.")
     for node in nodes_of(parse(program.source)):
         if isinstance(node, ast.Autodiff) or (isinstance(node, ast.Show) and node.kind.key in _CHARTS):
             figures.library()

@@ -9,10 +9,11 @@ from pathlib import Path
 
 from prompt_toolkit import PromptSession
 from prompt_toolkit.buffer import Buffer
-from prompt_toolkit.filters import Condition, has_focus, has_selection
+from prompt_toolkit.filters import Condition, has_focus, has_selection, is_searching
 from prompt_toolkit.history import FileHistory, History, InMemoryHistory
 from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
 from prompt_toolkit.lexers import PygmentsLexer
+from prompt_toolkit.search import accept_search
 from prompt_toolkit.styles import Style
 
 from envdiff.check.scope import Schema
@@ -93,7 +94,15 @@ class Prompt:
 
         @keys.add("enter", filter=editing)
         def _(event: KeyPressEvent) -> None:
-            self._enter(event.current_buffer)
+            waiting = (press.data for press in event.key_processor.input_queue if len(press.data) == 1)
+            self._enter(event.current_buffer, next(waiting, ""))
+
+        @keys.add("enter", filter=is_searching)
+        def _(event: KeyPressEvent) -> None:
+            """Goes to the end of the entry that was found, where the next Enter runs it."""
+            accept_search()
+            buffer = self._session.default_buffer
+            buffer.cursor_position = len(buffer.text)
 
         @keys.add("tab", filter=editing & in_margin)
         def _(event: KeyPressEvent) -> None:
@@ -115,19 +124,23 @@ class Prompt:
 
         return keys
 
-    def _enter(self, buffer: Buffer) -> None:
+    def _enter(self, buffer: Buffer, next_key: str) -> None:
+        """A key already waiting is part of a paste that the terminal did not mark. It brings its own indentation."""
         if buffer.complete_state and buffer.complete_state.current_completion:
             buffer.complete_state = None
             return
         document = buffer.document
         line, row = document.current_line, document.cursor_position_row
         is_at_end = not document.text_after_cursor.strip() or document.line_count == 1
-        if is_at_end and is_complete(document.text):
+        if is_at_end and next_key != " " and is_complete(document.text):
             buffer.text = document.text.rstrip()
             buffer.validate_and_handle()
             return
         if document.line_count == 1:
             buffer.cursor_position = len(line)
+        if next_key:
+            buffer.insert_text("\n")
+            return
         is_else = line.split()[:1] == ["else"] and " then " not in f" {document.lines[row - 1]} "
         if is_else and row and indentation(line) == indentation(document.lines[row - 1]) and line.startswith(INDENT):
             buffer.transform_current_line(lambda line: line.removeprefix(INDENT))

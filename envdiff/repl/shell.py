@@ -19,6 +19,7 @@ from envdiff.repl.mentions import mentions, nodes_of
 from envdiff.repl.screen import Screen, whole_file
 from envdiff.syntax import ast
 from envdiff.syntax.parser import parse, source_of
+from envdiff.tables.schema import SCALAR
 
 
 class _Quit(Exception):
@@ -89,6 +90,9 @@ class Shell:
 
     def enter(self, text: str, name: str, line: int = 1) -> bool:
         """Runs code or a command, and says whether it succeeded. `line` is where the text starts in `name`."""
+        word, schema = text.strip(), self.session.schema
+        if word in ("help", "quit", "exit") and (SCALAR, word) not in schema.variables and word not in schema.tables:
+            text = f":{word}"  # what a newcomer tries first
         if entries.is_command(text):
             return self._attempt(lambda: self._command(text))
         # One comment stands for the earlier lines, so that errors count them.

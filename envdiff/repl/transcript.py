@@ -54,7 +54,7 @@ def with_shows(source: Source, schema: Schema, result: Result) -> str:
 
 def as_script(entries: list[str]) -> str:
     versions: Counter[tuple[Space, str]] = Counter()
-    pieces = [piece for entry in entries for piece in _pieces(Source(entry), versions)]
+    pieces = list(_pieces(entries, versions))
     symbols = {symbol for piece in pieces for _, symbol in piece.symbols}
     replaced = {each for each in symbols if each.version < versions[each.space, each.key] - 1}
     taken = set(re.findall(r"\w+", "\n".join(entries).lower()))
@@ -66,7 +66,20 @@ def as_script(entries: list[str]) -> str:
     return "".join(textwrap.dedent(text).strip("\n") + "\n" for text in texts)
 
 
-def _pieces(source: Source, versions: Counter[tuple[Space, str]]) -> Iterator[_Piece]:
+def _pieces(entries: list[str], versions: Counter[tuple[Space, str]]) -> Iterator[_Piece]:
+    """Functions see a constant's latest value, so when one of theirs is replaced they all come again after it."""
+    functions: list[_Piece] = []
+    for span, statement in (each for entry in entries for each in _statements(Source(entry))):
+        yield (piece := _piece(span, statement, versions))
+        if isinstance(statement, ast.Function):
+            functions.append(piece)
+        elif isinstance(statement, ast.Assignment) and statement.is_const:
+            name: tuple[Space, str] = "value", statement.targets[0].name.key
+            if versions[name] > 1 and any(symbol[:2] == name for each in functions for _, symbol in each.symbols):
+                yield from (_piece(each.span, each.statement, versions) for each in functions)
+
+
+def _statements(source: Source) -> Iterator[tuple[Span, ast.Statement]]:
     statements, text = parse(source), source.text
     comments_above = re.compile(r"(?:^[ \t]*(?://.*)?\n)*.*\Z", re.MULTILINE)
     starts = [0] * bool(statements)
@@ -74,12 +87,16 @@ def _pieces(source: Source, versions: Counter[tuple[Space, str]]) -> Iterator[_P
         above = comments_above.search(text, before.span.start, statement.span.start)
         starts.append(above.start() if above else statement.span.start)
     for statement, (start, end) in zip(statements, pairwise([*starts, len(text)]), strict=True):
-        symbols = []
-        for mention in mentions(statement):
-            name = mention.space, mention.name.key
-            versions[name] += mention.use == "defines"
-            symbols.append((mention, _Symbol(*name, max(versions[name] - 1, 0))))
-        yield _Piece(Span(source, start, end), statement, symbols)
+        yield Span(source, start, end), statement
+
+
+def _piece(span: Span, statement: ast.Statement, versions: Counter[tuple[Space, str]]) -> _Piece:
+    symbols = []
+    for mention in mentions(statement):
+        name = mention.space, mention.name.key
+        versions[name] += mention.use == "defines"
+        symbols.append((mention, _Symbol(*name, max(versions[name] - 1, 0))))
+    return _Piece(span, statement, symbols)
 
 
 def _needed(pieces: list[_Piece], replaced: set[_Symbol]) -> list[_Piece]:
