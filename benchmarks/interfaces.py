@@ -35,7 +35,9 @@ def _long_script(lines: int) -> float:
 
 def _long_block(operations: int) -> float:
     body = "".join(f"  y = tanh(a * y + {n / operations}) - b * T.N\n" for n in range(operations // 5))
-    script = f"table T = extend.range(8)\nautodiff T with\n  params a auto\n  params b auto\n  y = 0\n{body}  return y^2"
+    script = (
+        f"table T = extend.range(8)\nautodiff T with\n  params a auto\n  params b auto\n  y = 0\n{body}  return y^2"
+    )
     return envdiff.run(script, engine="native").fits[0].seconds
 
 

@@ -82,7 +82,9 @@ def logistic(rng: np.random.Generator, lines: int = 300_000) -> Model:
 
 def skewed(rng: np.random.Generator, lines: int = 1_000_000) -> Model:
     """A few products and shops have most of the lines, and all share one slope."""
-    product, shop = (np.unique(rng.zipf(law, lines) % n, return_inverse=True)[1] for law, n in ((1.1, 50_000), (1.4, 400)))
+    product, shop = (
+        np.unique(rng.zipf(law, lines) % n, return_inverse=True)[1] for law, n in ((1.1, 50_000), (1.4, 400))
+    )
     discount = rng.uniform(size=lines)
     units = rng.poisson(np.exp(0.6 * np.sin(product) + 0.4 * np.cos(shop) + 0.9 * discount)).astype(float)
     script = """
@@ -220,7 +222,11 @@ autodiff Cases {} batch: BATCH with
     case, position = np.indices(features.shape).reshape(2, -1)
     inputs = {"Cells": {"Case": case, "Input": position + 1, "X": features.ravel(), "Target": target[case]}}
     units = np.arange(1, 17)
-    starts = {"Wires.W": 0.3 * np.sin(np.outer(units, range(1, 9))), "Units.Bias": 0.0 * units, "Units.Out": 0.2 * np.cos(units)}
+    starts = {
+        "Wires.W": 0.3 * np.sin(np.outer(units, range(1, 9))),
+        "Units.Bias": 0.0 * units,
+        "Units.Out": 0.2 * np.cos(units),
+    }
     weights = [Weights((name,), start.reshape(1, -1)) for name, start in starts.items()]
     return Model(script, inputs, weights, (features, target), loss, batch)
 

@@ -115,7 +115,9 @@ def torch_seconds_per_line(name: str) -> float:
     def steps() -> None:
         for step in range(_TORCH_STEPS):
             lines = step if model.batch == 1 else slice(step * model.batch, (step + 1) * model.batch)
-            rows = [state[0 if w.rows is None else w.rows[step]] for state, w in zip(states, model.weights, strict=True)]
+            rows = [
+                state[0 if w.rows is None else w.rows[step]] for state, w in zip(states, model.weights, strict=True)
+            ]
             entries = torch.cat(rows)
             values = entries[:, 0].requires_grad_()
             loss = model.loss(xp, *values.split(widths), *(column[lines] for column in data))

@@ -78,5 +78,7 @@ def engines() -> Rows:
     """Each run is its process's first, as on the command line."""
     yield "steps", "python, ms", "native", "auto", "auto / the better"
     for lines in (10, 50, 100, 200, 400, 1_000, 3_000):
-        times = [min(in_new_process(_first_run, lines, each) for _ in range(3)) for each in ("python", "native", "auto")]
+        times = [
+            min(in_new_process(_first_run, lines, each) for _ in range(3)) for each in ("python", "native", "auto")
+        ]
         yield figure(10.0 * lines), *(1e3 * each for each in times), times[2] / min(times[:2])

@@ -90,7 +90,9 @@ class _Narrator(Recorder):
     def choose(self, condition: Value, then: Value, otherwise: Value, variable: Variable) -> Value:
         value = super().choose(condition, then, otherwise, variable)
         if not self._hidden and variable in self._named:
-            sides = [each for each in self.mentions.values() if any(each.value is v for v in (condition, then, otherwise))]
+            sides = [
+                each for each in self.mentions.values() if any(each.value is v for v in (condition, then, otherwise))
+            ]
             span = sides[0].expression.span
             merged = tree.Cases(span, variable.type, self._varying(variable.table), (), None)
             self._named[variable] = self.mentions[value] = _Mention(merged, sides, value, str(variable))
@@ -151,7 +153,11 @@ def _explain(problem: Problem, line: int) -> Explanation:
     block, size = problem.block, problem.store.sizes[problem.block.table]
     kept = problem.store.kept(block.table)
     if not 1 <= line <= size or (kept is not None and not kept[line - 1]):
-        why = f"is filtered out; the first one kept is {kept.argmax() + 1}" if kept is not None and 1 <= line <= size else f"does not exist; it has {size:,}"
+        why = (
+            f"is filtered out; the first one kept is {kept.argmax() + 1}"
+            if kept is not None and 1 <= line <= size
+            else f"does not exist; it has {size:,}"
+        )
         raise EnvdiffError(f"Line {line} of `{block.table.name}` {why}.", block.span)
     without_metrics = problem._replace(block=block._replace(metrics={}))
     step, narrator = record_step(without_metrics, [each.start for each in problem.parameters], _Narrator)
@@ -172,20 +178,28 @@ def _explain(problem: Problem, line: int) -> Explanation:
 
     def describe(mention: _Mention, inputs: tuple[int, ...]) -> ExplainedNode:
         expression, node = mention.expression, mention.value
-        buffer = narrator.parameters.get(expression.variable) if isinstance(expression, tree.Read | tree.Lookup) else None
-        role: Any = "parameter" if buffer else {tree.Read: "data", tree.Constant: "constant"}.get(type(expression), "operation")
+        buffer = (
+            narrator.parameters.get(expression.variable) if isinstance(expression, tree.Read | tree.Lookup) else None
+        )
+        role: Any = (
+            "parameter" if buffer else {tree.Read: "data", tree.Constant: "constant"}.get(type(expression), "operation")
+        )
         known = (_text(expression), mention.name, expression.span, role, inputs)
         if isinstance(node, Node) and node.block.depth == 0:
             value = narrator.sources.glossary.column(expression.type, interpreter.values[node])
             is_plain = expression.type in (Type.NUMBER, Type.BOOLEAN)
             adjoint = float(interpreter.values[gradient.adjoints[node]]) + 0.0 if node in gradient.adjoints else 0.0
-            return ExplainedNode(*known, value.values.item() if is_plain else spell_all(value)[0], adjoint if node in active else None)
+            return ExplainedNode(
+                *known, value.values.item() if is_plain else spell_all(value)[0], adjoint if node in active else None
+            )
         values = max((seen[each] for each in mention.nodes), key=len, default=[])
         shadow = gradient.shadows.get(buffer) if buffer else None
-        gradients = shadow.array[sorted(touched[buffer])] if shadow and buffer else []
+        gradients: Any = shadow.array[sorted(touched[buffer])] if shadow and buffer else []
         tables = expression.tables or ((expression.variable.table,) if isinstance(expression, tree.Read) else ())
         lines = f"{len(values):,} lines of {' × '.join(table.name for table in tables)}"
-        return ExplainedNode(*known, None, None, lines, _range(values if expression.type is Type.NUMBER else []), _range(gradients))
+        return ExplainedNode(
+            *known, None, None, lines, _range(values if expression.type is Type.NUMBER else []), _range(gradients)
+        )
 
     positions = {mention: number for number, mention in enumerate(_leading_to(narrator.results[-1], narrator))}
     nodes = tuple(describe(mention, tuple(positions[each] for each in mention.inputs)) for mention in positions)
@@ -200,7 +214,9 @@ def _leading_to(loss: _Mention, narrator: _Narrator) -> list[_Mention]:
 
 
 def _text(expression: tree.Expression) -> str:
-    return f"each {expression.table.name}" if isinstance(expression, tree.Each) else " ".join(expression.span.text.split())
+    return (
+        f"each {expression.table.name}" if isinstance(expression, tree.Each) else " ".join(expression.span.text.split())
+    )
 
 
 def _range(values: Any) -> tuple[float, float] | None:

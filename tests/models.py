@@ -51,9 +51,16 @@ LEAVES = {
         "KI": ["KI.P", "K.P", "Items.P", "SK.P"],
     },
     "SK": {"": ["SK.P", "K.P", "Stores.P", "SK.Z"], "Items": ["KI.P", "SI.Q", "Items.P"]},
-    "Scalar": {"": ["Stores.P[1]"], "K": ["K.P", "K.Z"], "SK": ["SK.P", "K.P", "Regions.P"], "Sales": ["Sales.X", "Items.P"]},
+    "Scalar": {"": ["Stores.P[1]"], "K": ["K.P", "K.Z"], "SK": ["SK.P", "K.P", "Regions.P"], "Sales": ["Sales.X", "Items.P"],},
 }  # fmt: skip
-_KEYS = {"K": "k mod 2", "Items": "item mod 2", "Sales": "Sales.Name", "Staff": "Staff.N mod 2", "KI": "item", "SK": "k"}
+_KEYS = {
+    "K": "k mod 2",
+    "Items": "item mod 2",
+    "Sales": "Sales.Name",
+    "Staff": "Staff.N mod 2",
+    "KI": "item",
+    "SK": "k",
+}
 _ORDERS = {"K": "-k", "Items": "-item", "Sales": "Sales.X", "Staff": "-Staff.N", "KI": "k", "SK": "SK.Z"}
 _UPSTREAM = {("Stores", "Sales"): ["Items"], ("Stores", "KI"): ["K", "Items"], ("Scalar", "SK"): ["K"]}
 SMOOTH = ["sin({})", "tanh({})", "exp(tanh({}))", "log(1 + ({})^2)", "softplus({})", "sqrt(2 + sin({}))", "-({})"]
@@ -112,12 +119,15 @@ class Model:
             self.column(self.pick(_UPSTREAM[self.table, table]), name, f"{aggregator}({value}){when} default a")
         elif kind == "each":
             inner = [each for each in self.leaves if each and each != table and table in ("K", "Items")]
-            nested = f" + tanh(sum({self.vector(self.pick(inner))} * s{name}))" if inner and self.rng.random() < 0.5 else ""
+            nested = (
+                f" + tanh(sum({self.vector(self.pick(inner))} * s{name}))" if inner and self.rng.random() < 0.5 else ""
+            )
             self.body.append(f"s{name} = {self.expression('', 1)}")
             self.column(
                 table,
                 name,
-                f"each {table} scan {self.pick(['auto', _ORDERS[table]])}\n    keep s{name}\n    gap = {value} - s{name}\n"
+                f"each {table} scan {self.pick(['auto', _ORDERS[table]])}\n"
+                f"    keep s{name}\n    gap = {value} - s{name}\n"
                 f"    s{name} = tanh(s{name} + a * gap){nested}\n    return gap * b",
             )
             self.leaves[""].insert(0, f"s{name}")
@@ -132,7 +142,9 @@ class Model:
             self.leaves["K"].append(f"K.h{name}")
         else:
             key = '"n1"' if table == "Sales" else "1"
-            self.body.append(f"{name} = {aggregator}({value}){when}" + f" by ({_KEYS[table]}) at {key}" * (kind == "at"))
+            self.body.append(
+                f"{name} = {aggregator}({value}){when}" + f" by ({_KEYS[table]}) at {key}" * (kind == "at")
+            )
             self.leaves[""].append(name)
 
     def column(self, table, name, value):

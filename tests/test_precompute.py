@@ -20,7 +20,9 @@ COLUMNS = {
 
 @pytest.mark.parametrize("name", COLUMNS)
 def test_a_dear_function_of_one_column(name):
-    script = "autodiff T epochs: 1 learningRate: 0 with\n  params a auto(2, 0)\n  return (a * logGamma(T.K + 1); k: T.K)"
+    script = (
+        "autodiff T epochs: 1 learningRate: 0 with\n  params a auto(2, 0)\n  return (a * logGamma(T.K + 1); k: T.K)"
+    )
     fit = envdiff.run(script, inputs={"T": {"K": COLUMNS[name]}}, engine="native").fits[0]
     assert fit.loss[0] == pytest.approx(2 * gammaln(COLUMNS[name] + 1).mean(), rel=1e-12)
     assert fit.metrics["k"][0] == pytest.approx(COLUMNS[name].mean(), rel=1e-13)

@@ -33,8 +33,8 @@ CASES = {
         "Stores.P + Stores.P[item]",
         [[s] + [i] * int(i < 5) for s, i in zip(STORE, ITEM, strict=True)],
     ),
-    "through downstream lines": ("Stores", "Items.P", "sum(Items.P into Sales)", [ITEM[STORE == s] for s in range(5)]),
-    "downstream": ("Stores", "Sales.P", "sum(Sales.P)", [np.flatnonzero(STORE == s) for s in range(5)]),
+    "through downstream lines": ("Stores", "Items.P", "sum(Items.P into Sales)", [ITEM[s == STORE] for s in range(5)]),
+    "downstream": ("Stores", "Sales.P", "sum(Sales.P)", [np.flatnonzero(s == STORE) for s in range(5)]),
 }
 SETTINGS = [
     {"optimizer": "adam", "batch": 1, "l2": 0, "l1": 0, "weightDecay": 0},

@@ -10,7 +10,7 @@ import numpy as np
 
 from envdiff.errors import EnvdiffError
 from envdiff.fitting.descent import Descent, HopeFailed
-from envdiff.fitting.findings import about_curves, about_entries
+from envdiff.fitting.findings import about_entries, about_loss, about_validation
 from envdiff.fitting.parallel import ParallelDescent
 from envdiff.fitting.plan import Plan
 from envdiff.fitting.problem import History, Problem
@@ -124,8 +124,12 @@ def _record(plan: Plan, history: History, outcome: Outcome, seconds: float) -> F
         findings.append(Finding("stopped", f"The callback stopped the fit after epoch {history.done:,}."))
     if outcome.doubt:
         findings.append(Finding("not_converged", f"L-BFGS did not converge: {outcome.doubt}."))
-    findings += about_curves(means[:, 0], np.array(history.validation_loss), problem.takes_steps)
+    findings += about_loss(means[:, 0]) if problem.takes_steps else ()
+    findings += about_validation(means[:, 0], np.array(history.validation_loss))
 
+    # Single lines pull both ways, so an entry that a bound holds back is often a step away from it.
+    is_noisy = problem.method == "adam" and problem.options["batch"] < problem.training_count
+    jitter = problem.options["learningRate"] if is_noisy else 0
     on_bound, untouched, sizes = {}, {}, {}
     for number, (buffer, parameter) in enumerate(plan.state.parameters.items()):
         name, kept = str(parameter.variable), problem.store.kept(parameter.variable.table)
@@ -136,7 +140,7 @@ def _record(plan: Plan, history: History, outcome: Outcome, seconds: float) -> F
             findings.append(Finding("unused", f"The loss does not depend on `{name}`."))
         if outcome.touched is not None:
             touched = outcome.touched[number]
-            on_bound[name] = int((touched & ((values == lower) | (values == upper)))[shown].sum())
+            on_bound[name] = int((touched & (np.minimum(values - lower, upper - values) <= jitter))[shown].sum())
             untouched[name] = int((~touched[shown]).sum()) if buffer in plan.step.shadows else 0
     on_bound, untouched = ({name: count for name, count in each.items() if count} for each in (on_bound, untouched))
     return Fit(

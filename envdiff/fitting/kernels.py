@@ -42,7 +42,7 @@ class KernelBuilder:
         with each_segment(builder, self.edges) as segment:
             sums = self._open_sums()
             local = self._local_gradients(lambda group: with_gradient and group.reach.is_global)
-            with builder.loop(segment.count, segment.turns) as index:
+            with builder.loop(segment.length, segment.turns) as index:
                 position = segment.first + index
                 self._line(position, position, segment, sums, local if with_gradient else None)
             for group, gradient in local.items():
@@ -62,7 +62,7 @@ class KernelBuilder:
 
         with each_segment(builder, self.edges, epochs_inside=is_independent) as segment:
             sums, slots = self._open_sums(), _Slots(builder, order, segment)
-            steps = segment.count if is_single else (segment.count + batch - 1) // batch
+            steps = segment.length if is_single else (segment.length + batch - 1) // batch
             turns = Turns(segment.turns.largest, segment.turns.largest / size)
             with builder.loop(steps, turns, ordered=not is_independent) as number:
                 first = segment.first + number * batch
@@ -146,7 +146,7 @@ class _Slots:
     """From a position in the epoch to the slot that comes there."""
 
     def __init__(self, builder: Builder, order: Buffer | None, segment: Segment) -> None:
-        self.builder, self.order, self.offset, self.end = builder, order, segment.offset, segment.first + segment.count
+        self.builder, self.order, self.offset, self.end = builder, order, segment.offset, segment.first + segment.length
 
     def at(self, position: Node) -> Node:
         return position if self.order is None else self.builder.load(self.order, self.offset + position)

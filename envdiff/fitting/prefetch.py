@@ -41,7 +41,7 @@ def prefetch(
         for row, _ in at.group.reach.rows:
             if row in on_line:
                 _run(builder, at.group.state, at.field(copies[row], 0, 0), at.stride, not at.group.is_wide)
-    runs = {}
+    runs: dict[tuple[Any, ...], Node] = {}
     for node in root.walk():
         if node.op is Form.LOAD and node.detail.role is Role.DATA and node.operands[0].op in (pair, add):
             *start, turn = node.operands[0].operands

@@ -48,7 +48,7 @@ def reaches(step: Step, problem: Problem) -> dict[Buffer, Reach]:
     touches = defaultdict(list)
     for node in step.builder.root.walk():
         if node.op is Form.TOUCH:
-            touches[node.detail].append(node.operands)
+            touches[node.detail].append((node.operands[0], node.operands[1]))
     found = {}
     for parameter, buffer in zip(problem.parameters, step.parameters, strict=True):
         if buffer in touches:

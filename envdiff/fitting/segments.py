@@ -29,7 +29,7 @@ def even_edges(first: int, end: int, seconds_per_line: float, batch: int = 1) ->
 class Segment(NamedTuple):
     number: Node
     first: Node  # its first position
-    count: Node
+    length: Node
     turns: Turns
     epoch: Node
     offset: Node  # of this epoch's positions, when one call runs several epochs

@@ -45,7 +45,7 @@ def shuffle_tape(order: Buffer, edges: Array, stream: int) -> Tape:
                 builder.store(scrambled, index, _scrambled(chunk * length + index, bits, own_stream))
             with builder.loop(length, Turns(_CHUNK, _CHUNK), ordered=True) as index:
                 count, candidate = builder.load(filled), builder.load(scrambled, index)
-                builder.effect(Form.LEAVE, (equal(count, segment.count),))
+                builder.effect(Form.LEAVE, (equal(count, segment.length),))
                 builder.store(order, segment.offset + segment.first + count, segment.first + candidate)
-                builder.store(filled, 0, count + select(candidate < segment.count, builder.constant(1), 0))
+                builder.store(filled, 0, count + select(candidate < segment.length, builder.constant(1), 0))
     return builder.finish()

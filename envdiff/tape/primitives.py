@@ -122,7 +122,7 @@ sqrt = _intrinsic("sqrt", np.sqrt, lambda y, x: 0.5 / y, 8)
 exp = _intrinsic("exp", np.exp, lambda y, x: y, 20)
 log = _intrinsic("log", np.log, lambda y, x: 1.0 / x, 20)
 sin = _intrinsic("sin", np.sin, lambda y, x: cos(x), 40)
-cos = _intrinsic("cos", np.cos, lambda y, x: -sin(x), 40)
+cos: Primitive = _intrinsic("cos", np.cos, lambda y, x: -sin(x), 40)
 tan = _intrinsic("tan", np.tan, lambda y, x: 1.0 + y * y, 60)
 atan = _intrinsic("atan", np.arctan, lambda y, x: 1.0 / (1.0 + x * x), 40)
 tanh = _intrinsic("tanh", np.tanh, lambda y, x: 1.0 - y * y, 40)
@@ -130,18 +130,18 @@ log1p = _define("log1p", np.log1p, _log1p, lambda y, x: [1.0 / (1.0 + x)], cost=
 expm1 = _define("expm1", np.expm1, _expm1, lambda y, x: [exp(x)], cost=50)
 absolute = _intrinsic("fabs", np.abs, lambda y, x: to_number(x > 0.0) - to_number(x < 0.0), 1)
 floor = _intrinsic("floor", np.floor, None, 1)
-nearest = _intrinsic("roundeven", np.rint, None, 1)
+nearest: Primitive = _intrinsic("roundeven", np.rint, None, 1)
 maximum = _define("maximum", np.maximum, lambda a, b: select((a > b) | ~equal(a, a), a, b), _maximum_partials, cost=2)
 # The value of the first operand with the gradient of the second.
 with_gradient_of = _define("with_gradient_of", lambda a, b: a, lambda a, b: a, lambda y, a, b: [None, 1.0])
 
 less = _define("less", operator.lt, "{compare}lt {t} {0}, {1}", kind=Kind.BOOLEAN)
 at_most = _define("at_most", operator.le, "{compare}le {t} {0}, {1}", kind=Kind.BOOLEAN)
-equal = _define("equal", lambda a, b: np.bool_(a == b), "{equal} {t} {0}, {1}", kind=Kind.BOOLEAN)
+equal: Primitive = _define("equal", lambda a, b: np.bool_(a == b), "{equal} {t} {0}, {1}", kind=Kind.BOOLEAN)
 both = _define("both", operator.and_, "and {t} {0}, {1}", simplify=_logical_identity(True))
 either = _define("either", operator.or_, "or {t} {0}, {1}", simplify=_logical_identity(False))
 differ = _define("differ", operator.xor, "xor {t} {0}, {1}")
-select = _define(
+select: Primitive = _define(
     "select", _select, "select {condition} {0}, {t} {1}, {t} {2}", lambda y, c, a, b: [None, c, ~c], _simplify_select
 )
 
@@ -152,7 +152,7 @@ shift_right = _define("shift_right", lambda a, n: np.int64(np.uint64(a) >> np.ui
 # The line of a cross table.
 pair = _define("pair", lambda row, width, column: row * width + column, lambda row, width, column: row * width + column)
 
-to_number = _define("to_number", np.float64, "{to_number} {t} {0} to {r}", kind=Kind.NUMBER)
+to_number: Primitive = _define("to_number", np.float64, "{to_number} {t} {0} to {r}", kind=Kind.NUMBER)
 # Only for whole numbers that fit.
 to_index = _define("to_index", np.int64, "fptosi {t} {0} to {r}", kind=Kind.INDEX)
 to_bits = _define("to_bits", lambda x: np.float64(x).view(np.int64), "bitcast {t} {0} to {r}", kind=Kind.INDEX)
