@@ -4,6 +4,9 @@ from envdiff.errors import EnvdiffError, Span
 
 SCRIPT_CHARACTERS = 5_000_000
 NESTING_DEPTH = 60
+TEXT_CHARACTERS = 10_000_000
+UPSTREAM_TABLES = 200  # of one table
+LOOP_OPERATIONS = 20_000_000  # of all the turns of a `loop`
 LOOP_TURNS = 100_000  # of all `loop`s nested in one another
 CALL_OPERATIONS = 200_000  # in one call of a user's function, the functions that it calls included
 TAPE_OPERATIONS = 200_000

@@ -8,6 +8,7 @@ from typing import Any
 
 from envdiff.values import Column, Type
 
+_LONGEST_QUOTE = 200
 _ORIGIN = date(1970, 1, 1).toordinal()
 FIRST_DAY, LAST_DAY = date.min.toordinal() - _ORIGIN, date.max.toordinal() - _ORIGIN
 
@@ -46,4 +47,5 @@ def quote(column: Column, line: int = 0) -> str:
     """One line's value, or a scalar's, for a message."""
     value = column.values[line] if column.values.ndim else column.values
     text = spell_all(column.holding(value))[0] if math.isfinite(value) else str(value)
+    text = text if len(text) <= _LONGEST_QUOTE else f"{text[:_LONGEST_QUOTE]}…"
     return f'"{text}"' if column.type is Type.TEXT else text

@@ -249,7 +249,7 @@ def main(first_seed, count):
     texts, ran, failures = corpus(), 0, 0
     with tempfile.TemporaryDirectory() as folder:
         for seed in range(first_seed, first_seed + count):
-            source = mutated(seed, texts) if seed % 8 else generated(seed)
+            source = mutated(seed, texts) if seed % 4 else generated(seed)
             print(seed, file=sys.stderr, end="\r", flush=True)  # shows which one crashed, if one does
             try:
                 ran += check(source, folder)

@@ -67,7 +67,7 @@ def _target(
     dimension = schema.dimensions.get(name.key)
     if dimension and table is SCALAR:
         raise EnvdiffError(f"`{name.text}` is the dimension of `{dimension.name}`, so it cannot be assigned.", span)
-    if earlier in schema.constants and (earlier in run.defined or not is_const):
+    if scope.is_constant(earlier) and (earlier in run.defined or not is_const):
         raise EnvdiffError(f"`{earlier}` is a `const`, so it cannot be assigned again.", span)
     if earlier and earlier.type is not type_ and scope.within and given is None:
         raise EnvdiffError(f"`{earlier}` is a {earlier.type}, and cannot become a {type_} inside this block.", span)
@@ -80,7 +80,7 @@ def _target(
     variable = scope.define(table, name.text, type_)
     schema.unusable.pop((table, name.key), None)
     if is_const:
-        schema.constants.add(variable)
+        schema.constants[table, name.key] = variable
         run.defined.add(variable)
     if not isinstance(given, Column):
         return variable, []
@@ -152,7 +152,8 @@ def _loop(loop: ast.Loop, scope: Scope) -> list[tree.Statement]:
     if loop.counter:
         target = ast.Reference(loop.counter.span, None, loop.counter)
         counter = _target(scope, SCALAR, target, Type.NUMBER, False)[0]
-    before, operations = dict(scope.variables), scope.run.operations
+    operations = scope.run.operations
+    before = dict(scope.variables) if scope.place is not Place.SCRIPT else {}  # the script's are checked as assigned
     body = replace(scope, within=scope.within | {"loop"}).block(loop.body)
     for key, variable in before.items():
         if scope.variables[key] != variable:
@@ -162,6 +163,9 @@ def _loop(loop: ast.Loop, scope: Scope) -> list[tree.Statement]:
         if turns > limits.LOOP_TURNS:
             raise too_many_turns(span)
         scope.run.operations += (scope.run.operations - operations) * max(turns - 1, 0)
+        if scope.run.operations - operations > limits.LOOP_OPERATIONS:
+            message = f"This loop would take more than {limits.LOOP_OPERATIONS:,} operations, which is the limit."
+            raise EnvdiffError(message, span)
     return [tree.Repeat(span, counter if loop.counter else None, first, last, tuple(body))]
 
 

@@ -87,7 +87,7 @@ def _parameter(params: ast.Params, scope: Scope, earlier: list[tree.Parameter]) 
     before = scope.variables.get((table, name.key))
     if any(each.variable == before for each in earlier):
         raise EnvdiffError(f"`{span.text}` is already a parameter of this block.", span)
-    if before in scope.schema.constants or name.key in scope.schema.dimensions:
+    if scope.is_constant(before) or name.key in scope.schema.dimensions:
         raise EnvdiffError(f"`{name.text}` is a `const` or a dimension, so it cannot be a parameter.", span)
     if before and before.type is not Type.NUMBER:
         raise EnvdiffError(f"A parameter is a number, but `{before}` is a {before.type}.", span)

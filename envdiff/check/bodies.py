@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections import ChainMap
+
 from envdiff import limits
 from envdiff.check import tree
 from envdiff.check.aggregates import order_keys
@@ -49,7 +51,7 @@ def _function(function: ast.Function, scope: Scope) -> list[tree.Statement]:
     run.defined.add(("function", name.key))
 
     modifiers = frozenset(word.text for word in function.modifiers) - {"pure"}
-    constants = {(SCALAR, each.key): scope.variables[SCALAR, each.key] for each in scope.schema.constants}
+    constants = ChainMap({}, scope.schema.constants)
     operations, run.deepest = run.operations, run.depth
     with scope.inner(variables=constants, place=Place.FUNCTION, needs=modifiers, within=frozenset()) as inner:
         parameters = tuple(inner.define(SCALAR, each.name.text, type_named(each.type)) for each in function.parameters)
@@ -156,7 +158,7 @@ def _keeps(statements: ast.Block, scope: Scope, table: Table, has_order: bool) -
         if not has_order:
             raise EnvdiffError("`keep` needs an order: add `scan key`, or `scan auto` for the table's.", reference.span)
         depends = scope.schema.links.reaches(owner, table) or covers(scope, (table,), owner)
-        if variable in scope.schema.constants or (depends and not covers(scope, (), owner)):
+        if scope.is_constant(variable) or (depends and not covers(scope, (), owner)):
             why = "is a `const`" if owner is SCALAR else f"has its own value for each line of `{table.name}`"
             raise EnvdiffError(f"`{variable}` {why}, so it cannot be kept from line to line.", reference.span)
         keeps[variable] = None

@@ -56,14 +56,17 @@ def expect(
         raise EnvdiffError(f"`{table.name}` is upstream of `{parent.name}`, so it cannot also be downstream.", span)
     schema.links = before.with_link(table, parent)
     exempt = [key.variable for key in keys if isinstance(key, tree.Read) and key.variable.key == name.key]
-    return [*statements, tree.Link(span, table, parent, keys), *same_keys(scope, before, span, exempt)]
+    return [*statements, tree.Link(span, table, parent, keys), *same_keys(scope, table, before, span, exempt)]
 
 
-def same_keys(scope: Scope, before: Links, span: Span, exempt: Sequence[Variable]) -> list[tree.Statement]:
+def same_keys(
+    scope: Scope, linked: Table, before: Links, span: Span, exempt: Sequence[Variable]
+) -> list[tree.Statement]:
     """The checks for the columns that new links have put downstream of a dimension of their own name."""
     schema, statements = scope.schema, list[tree.Statement]()
+    upstream = schema.links.routes((linked,))
     for name, parent in schema.dimensions.items():
-        for table in schema.links.parents if len(parent.key) == 1 else ():
+        for table in schema.links.parents if parent in upstream and len(parent.key) == 1 else ():
             column = schema.variables.get((table, name))
             if (
                 not column

@@ -30,7 +30,7 @@ def check_reference(reference: ast.Reference, scope: Scope) -> tree.Expression:
         owner = owner.subset_of
     if owner:
         variable = scope.variables[owner, key]
-        if "const" in scope.needs and scope.place is Place.SCRIPT and variable not in scope.schema.constants:
+        if "const" in scope.needs and scope.place is Place.SCRIPT and not scope.is_constant(variable):
             raise EnvdiffError(f"A `const` can only use other constants, and `{variable}` is not one.", span)
         return spread(scope, read(scope, variable, span), table)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from envdiff import limits
 from envdiff.check import tree
 from envdiff.check.scope import Scope
 from envdiff.errors import EnvdiffError
@@ -24,6 +25,9 @@ def claim(scope: Scope, name: ast.Name, table: Table, form: tree.Form) -> list[t
             for parent, _ in form.links:
                 links = links.with_link(table, parent)
     schema.links = links
+    if len(links.routes((table,))) > limits.UPSTREAM_TABLES:
+        message = f"`{name.text}` would have more than {limits.UPSTREAM_TABLES} tables upstream, which is the limit."
+        raise EnvdiffError(message, name.span)
 
     # What is made of the old table's lines goes with it.
     dropped = [each for each in links.parents if old and _is_made_of(each, old)]

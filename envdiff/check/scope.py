@@ -31,7 +31,7 @@ class Schema:
     variables: dict[tuple[Table, str], Variable] = field(default_factory=dict)
     dimensions: dict[str, Table] = field(default_factory=dict)
     functions: dict[str, tree.UserFunction] = field(default_factory=dict)
-    constants: set[Variable] = field(default_factory=set)
+    constants: dict[tuple[Table, str], Variable] = field(default_factory=dict)
     unusable: dict[tuple[Table, str], str] = field(default_factory=dict)  # columns of inputs, and what is wrong
     links: Links = field(default_factory=Links)
     calendar: tuple[Table, ...] = ()
@@ -192,7 +192,7 @@ class Scope:
 
     def is_constant(self, variable: Variable | None) -> bool:
         """By identity, since a function's parameter may have the name and type of a `const`."""
-        return variable in self.schema.constants and self.schema.variables[SCALAR, variable.key] is variable
+        return variable is not None and self.schema.constants.get((SCALAR, variable.key)) is variable
 
     def require_script(self, what: str, span: Span, *not_within: str) -> None:
         if self.place is not Place.SCRIPT:

@@ -60,7 +60,7 @@ def _table(definition: ast.TableDefinition, scope: Scope) -> list[tree.Statement
     exempt = (
         [key.variable for key in form.keys if isinstance(key, tree.Read)] if isinstance(form, tree.Grouping) else []
     )
-    return statements + same_keys(scope, links_before, span, exempt if len(exempt) == 1 else [])
+    return statements + same_keys(scope, table, links_before, span, exempt if len(exempt) == 1 else [])
 
 
 def made(scope: Scope, table: Table, head: ast.Head, form: tree.Form) -> list[tree.Statement]:

@@ -19,6 +19,7 @@ def make_table(evaluator: Columns, statement: tree.Make) -> None:
     store, table, form, span = evaluator.store, statement.table, statement.form, statement.span
     match form:
         case tree.Rows():
+            limits.require_lines(sum(store.sizes[source] for source, _ in form.rows), table.name, span)
             _rows(evaluator, table, form)
         case tree.Range():
             _range(evaluator, table, form, span)

@@ -7,6 +7,7 @@ import math
 import re
 from decimal import Decimal
 
+from envdiff import limits
 from envdiff.library.registry import define
 from envdiff.spelling import first_day, spell
 from envdiff.values import CALENDAR_TYPES, Type
@@ -18,7 +19,6 @@ _NUMBER_FORMAT = r"([^0#]*)([0#][0#,]*)(?:\.([0#]*))?([^0#]*)"
 _MONTHS = "January February March April May June July August September October November December"
 _DAYS = "Monday Tuesday Wednesday Thursday Friday Saturday Sunday"
 
-_define("concat(a: text, ...) -> text", "The texts end to end.")(lambda *texts: "".join(texts))
 _define("lowercase(t: text) -> text", "The text in lower case.")(str.lower)
 _define("uppercase(t: text) -> text", "The text in upper case.")(str.upper)
 _define("trim(t: text) -> text", "The text without the spaces around it.")(str.strip)
@@ -30,8 +30,20 @@ _define("min(a: text, b: text, ...) -> text", "The first text in code-point orde
 _define("max(a: text, b: text, ...) -> text", "The last text in code-point order.")(max)
 
 
+def _require_length(length: int) -> None:
+    if length > limits.TEXT_CHARACTERS:
+        raise ValueError(f"the text would be longer than {limits.TEXT_CHARACTERS:,} characters, which is the limit")
+
+
+@_define("concat(a: text, ...) -> text", "The texts end to end.")
+def _concat(*texts: str) -> str:
+    _require_length(sum(map(len, texts)))
+    return "".join(texts)
+
+
 @_define("replace(t: text, old: text, new: text) -> text", "The text with each `old` replaced by `new`.")
 def _replace(text: str, old: str, new: str) -> str:
+    _require_length(len(text) + text.count(old) * (len(new) - len(old)) if old else 0)
     return text.replace(old, new) if old else text
 
 

@@ -93,6 +93,9 @@ class Recorder(Walker[Value]):
                 return record_each(self, expression)
         return [self.value(expression)]
 
+    def assign(self, statement: tree.Assign) -> None:
+        self.locals.update(zip(statement.targets, map(self.shallow, self.several(statement.value)), strict=True))
+
     def number(self, expression: tree.Expression) -> float | None:
         try:
             return float(tabulate(at(self.value(expression), self.place), 1, {})[0])
@@ -103,7 +106,7 @@ class Recorder(Walker[Value]):
         return nullcontext()  # a tape computes both sides, and the chain rule ignores the one that is not taken
 
     def choose(self, condition: Value, then: Value, otherwise: Value, variable: Variable) -> Value:
-        parts = (condition, then, otherwise)
+        parts = (condition, then, self.shallow(otherwise))
         return self.lift(
             self._varying(variable.table), lambda place: pick(*(at(each, place) for each in parts)), *parts
         )
@@ -252,4 +255,7 @@ class Recorder(Walker[Value]):
             return pick(found, value, fallback)
 
         operands = [*(key for each in keys.values() for key in each), default, *([] if local is None else [local])]
-        return self.lift(lookup.tables, compute, *operands)
+        value = self.lift(lookup.tables, compute, *operands)
+        if isinstance(value, Vector) and isinstance(local, Vector):
+            value.depth += _DEEPEST_RECIPE // 4  # each lookup records the recipe anew, so a run of them would double
+        return value

@@ -71,6 +71,8 @@ def bad_token(
         wanted = ["a value"] if line else ["a statement"]
     elif "NAME" in expected and not wanted:
         wanted = ["a name"]
+    elif "NUMBER" in expected and not wanted:
+        wanted = ["a number"]
     elif "TEXT" in expected and not wanted:
         wanted = ["a text in quotes"]
     wanted = wanted or sorted(f"`{symbols[name]}`" for name in expected if name in symbols) or ["something else"]

@@ -10,7 +10,7 @@ from envdiff.errors import EnvdiffError, Span
 from envdiff.syntax import ast
 
 _QUOTED = r'"(?:\\.|[^"\\\n])*"'
-_ESCAPE = re.compile(rf'\\\{{((?:{_QUOTED}|\[[^\]\n]*\]|[^}}":\n])*)(?::([^}}\n]*))?\}}|\\([\s\S])')
+_ESCAPE = re.compile(rf'\\\{{((?:{_QUOTED}|\[[^\]\n]*\]|[^}}":\n])*+)(?::([^}}\n]*))?\}}|\\([\s\S])')
 _ESCAPED = {"n": "\n", "r": "\r", "t": "\t", '"': '"', "\\": "\\"}
 _STYLE_RULE = re.compile(rf"(\w+)\s*:\s*({_QUOTED}|[^;\n}}]*)")
 

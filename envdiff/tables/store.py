@@ -37,7 +37,8 @@ class Store:
 
     def drop(self, table: Table) -> None:
         self.links = self.links.without_table(table)
-        self.columns = {variable: column for variable, column in self.columns.items() if variable.table is not table}
+        for variable in [each for each in self.columns if each.table is table]:
+            del self.columns[variable]
         self.pointers = {ends: lines for ends, lines in self.pointers.items() if table not in ends}
         self.filters = tuple(each for each in self.filters if each[0] is not table)
 
@@ -94,10 +95,10 @@ class Store:
 
     def kept(self, table: Table) -> Array | None:
         """Which lines the filters keep, or None if they keep all."""
-        kept = None
+        kept, size = None, self.sizes[table]
         for source, mask in self.filters:
             if self.links.reaches(table, source) and not mask.all():
-                mask = np.broadcast_to(self.broadcast(mask, source, table), self.sizes[table])
+                mask = np.broadcast_to(mask if source is SCALAR else self.broadcast(mask, source, table), size)
                 kept = mask if kept is None else kept & mask
         return kept
 

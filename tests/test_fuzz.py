@@ -1,0 +1,20 @@
+"""A quick, seeded run of the fuzzer in fuzzing.py."""
+
+import re
+import subprocess
+import sys
+
+import fuzzing
+import pytest
+
+
+def test_generated_and_mutated_scripts():
+    """In a process of its own, so that a crash of machine code fails this test alone."""
+    run = subprocess.run([sys.executable, fuzzing.__file__, "0", "300"], capture_output=True, text=True, timeout=170)
+    assert run.returncode == 0, run.stdout + run.stderr[-2000:]
+    assert int(re.search(r"(\d+) ran to their end", run.stdout)[1]) > 50
+
+
+def test_a_twin_that_differs_is_caught(tmp_path):
+    with pytest.raises(AssertionError):
+        fuzzing.check("x = 1\nxTwin = 2", tmp_path)
