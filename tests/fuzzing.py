@@ -86,7 +86,7 @@ class Writer:
     def aggregate(self, type_, table, depth):
         sources = [each for each in UPSTREAM if each not in ("Scalar", *UPSTREAM[table])]
         if self.is_twin:  # elsewhere a tape sees other lines than a column does
-            sources, depth = [each for each in sources if table in UPSTREAM[each]], 1
+            sources, depth = [each for each in sources if table in UPSTREAM[each] or are_apart(each, table)], 1
         if not sources:
             return None
         source = self.pick(sources)
@@ -95,7 +95,7 @@ class Writer:
             options.append(self.fill("when B", type_, source, depth))
         if self.chance(0.3):
             options.append(self.fill("default V", type_, table, 1))
-        if not self.is_twin and self.chance(0.2):
+        if (not self.is_twin or are_apart(source, table)) and self.chance(0.3):
             options.append(self.fill(f"by {source}.K at T", type_, table, depth))
         return " ".join(options)
 
@@ -131,11 +131,27 @@ class Writer:
         return f"{target} = " + self.fill(self.pick(["V", "V", "V where B"]), type_, table, 3)
 
     def scan(self, table):
-        kept = self.pick(["s", "s", "Age.X"]) if table in ("Shop", "City") else "s"
-        home = "Pair" if kept != "s" and table == "Shop" else table
+        kept = self.pick(["s", "s", "Age.X", "City.X", "Shop.X"])
+        home = "Pair" if kept == "Age.X" and table == "Shop" else table
         body = [f"keep {kept}", self.fill(f"{kept} = {kept} / 2 + N", "number", home, 2)]
+        if self.chance(0.3):
+            other = self.pick(list(UPSTREAM)[1:])
+            body.append(self.pick([self.assignment, self.scan, self.branch])(other))
         body.append(self.fill("return N", "number", table, 2))
         return f"{table}.X = each {table} scan {self.order(table)}\n{indented(body)}"
+
+    def branch(self, table):
+        sides = [indented([self.assignment(each)]) for each in (table, "Scalar")]
+        return self.pick([f"if s > 1\n{sides[0]}\nelse\n{sides[1]}", f"loop 2\n{sides[0]}"])
+
+    def link(self, table):
+        name = f"New{self.random.randrange(10**6)}"
+        form = self.pick([f"by {table}.B", f"by [{table}.K, age]", f"cross({table}, Age)", f"where {table}.B"])
+        form = self.pick([form, f"extend.range({table}.X mod 3)", f"with\n  [| {table}.X as X |]"])
+        link = f"expect {name}.age = 1\n" * self.chance(0.3)
+        formula = f"{name}.Y = sum({table}.X) + count({name}.*)"
+        fit = f"autodiff {self.pick([name, table])} epochs: 1 with\n  params {name}.Y\n  return sum({name}.Y * s)"
+        return f"table {name} = {form}\n{link}{formula}\n{fit}"
 
     def twins(self, table):
         self.is_twin, name = True, f"{table}.C{self.random.randrange(10**6)}"
@@ -148,15 +164,14 @@ class Writer:
         body = ["params s", *(f"params {each}.X" for each in self.random.sample(list(UPSTREAM)[1:], 2))]
         for _ in range(self.pick([0, 1, 2])):
             other = self.pick(list(UPSTREAM))
-            body.append(self.scan(other) if other != "Scalar" and self.chance(0.3) else self.assignment(other))
+            body.append(self.pick([self.assignment, self.branch, self.scan][: 2 + (other != "Scalar")])(other))
         body.append(self.fill("return s * N + N", "number", table, 3))
         return f"autodiff {table} {options} with\n{indented(body)}"
 
     def show(self, table):
         clause = self.pick(["", " order by T desc, N limit 2", f" group by {table}.K"])
-        return self.fill(
-            f'show table "t" with {table}.K, {"sum(N)" if "group" in clause else "N"}{clause}', "", table, 2
-        )
+        item = "sum(N)" if "group" in clause else "N"
+        return self.fill(f'show table "t" with {table}.K, {item}{clause}', "", table, 2)
 
     def filter(self, table):
         condition = self.value("boolean", table, 1)
@@ -166,8 +181,12 @@ class Writer:
 
     def statement(self):
         write = self.pick([self.assignment, self.scan, self.twins, self.twins, self.block, self.block, self.show])
-        write = self.filter if self.chance(0.25) else write
+        write = self.filter if self.chance(0.25) else self.link if self.chance(0.1) else write
         return write(self.pick(list(UPSTREAM)[write not in (self.assignment, self.block, self.filter) :]))
+
+
+def are_apart(one, other):
+    return not set(UPSTREAM[one]) & set(UPSTREAM[other])
 
 
 def indented(statements):
@@ -176,7 +195,10 @@ def indented(statements):
 
 def generated(seed):
     writer = Writer(seed)
-    return "\n".join([*writer.tables(), *(writer.statement() for _ in range(writer.pick([1, 2, 3])))]) + "\n"
+    tables, body = "\n".join(writer.tables()), "\n".join(writer.statement() for _ in range(writer.pick([1, 1, 2])))
+    if "Twin" not in body and writer.chance(0.5):  # tables where they were not meant to be, to try the checker
+        body = re.sub("|".join(UPSTREAM), lambda name: writer.pick([name[0]] * 40 + list(UPSTREAM)), body)
+    return f"{tables}\n{body}\n"
 
 
 def corpus():
@@ -215,6 +237,7 @@ def outcome(source, engine, folder):
     except envdiff.EnvdiffError as error:
         assert error.line and error.column, error.message
         assert not re.search(r"#(line|key|result|part|subject)", str(error)), error.message
+        assert "Twin = " not in source.split("\n")[error.line - 2], f"only the twin fails: {error}"
         return error
     values = dict(result) | {f"loss {number}": fit.loss for number, fit in enumerate(result.fits)}
     for name, value in values.items():
@@ -249,7 +272,7 @@ def main(first_seed, count):
     texts, ran, failures = corpus(), 0, 0
     with tempfile.TemporaryDirectory() as folder:
         for seed in range(first_seed, first_seed + count):
-            source = mutated(seed, texts) if seed % 4 else generated(seed)
+            source = mutated(seed, texts) if seed % 2 else generated(seed)
             print(seed, file=sys.stderr, end="\r", flush=True)  # shows which one crashed, if one does
             try:
                 ran += check(source, folder)

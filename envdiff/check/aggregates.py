@@ -82,7 +82,7 @@ def check_aggregate(call: ast.Call, scope: Scope) -> tree.Expression:
         default = tree.Constant(span, type_, (), zero(type_)) if empty is None else constant(span, type_, empty)
     lives_in = [source] if stays else [*tables_of(scope, at), target]
     tables = most_downstream(scope, [*lives_in, *default.tables])
-    if not at:
+    if not at and lives_in[0] is not SCALAR:
         require_within(scope, default, lives_in[0], "The default")
     if scope.known and type_ is Type.TEXT:
         raise EnvdiffError(f"Text cannot be aggregated inside {scope.place.value}. Do it before.", span)

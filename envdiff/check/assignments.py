@@ -72,9 +72,12 @@ def _target(
     if earlier and earlier.type is not type_ and scope.within and given is None:
         raise EnvdiffError(f"`{earlier}` is a {earlier.type}, and cannot become a {type_} inside this block.", span)
     if dimension and len(dimension.key) == 1 and schema.links.reaches(table, dimension):
-        if dimension is table or dimension.key[0].type is not type_:
+        if dimension.key[0].type is not type_:
             raise EnvdiffError(f"`{span.text}` is the dimension of `{dimension.name}`. Choose another name.", span)
-        variable = scope.define(table, name.text, type_)
+        # The table's own keys must stay, to be compared with.
+        variable = (
+            Variable(table, "#same", type_, name.text) if dimension is table else scope.define(table, name.text, type_)
+        )
         return variable, [tree.SameKeys(span, table, read(scope, variable, span), dimension.key[0])]
 
     variable = scope.define(table, name.text, type_)

@@ -9,7 +9,7 @@ from envdiff.check.options import OPTIONS, validate
 from envdiff.check.scope import PARAMETERS, Place, Scope, checks, constant
 from envdiff.errors import EnvdiffError, suggest
 from envdiff.syntax import ast
-from envdiff.tables.schema import Table
+from envdiff.tables.schema import SCALAR, Table
 from envdiff.values import Type
 
 _AUTO_MEAN, _AUTO_DEVIATION = 1.0, 0.1
@@ -87,7 +87,8 @@ def _parameter(params: ast.Params, scope: Scope, earlier: list[tree.Parameter]) 
     before = scope.variables.get((table, name.key))
     if any(each.variable == before for each in earlier):
         raise EnvdiffError(f"`{span.text}` is already a parameter of this block.", span)
-    if scope.is_constant(before) or name.key in scope.schema.dimensions:
+    dimension = scope.schema.dimensions.get(name.key)
+    if scope.is_constant(before) or (dimension and (table is SCALAR or scope.schema.links.reaches(table, dimension))):
         raise EnvdiffError(f"`{name.text}` is a `const` or a dimension, so it cannot be a parameter.", span)
     if before and before.type is not Type.NUMBER:
         raise EnvdiffError(f"A parameter is a number, but `{before}` is a {before.type}.", span)

@@ -72,21 +72,25 @@ def _returns(body: ast.Block) -> bool:
     )
 
 
+def _always_returns(body: ast.Block) -> bool:
+    last = body[-1] if body else None
+    if isinstance(last, ast.Branch):
+        return _always_returns(last.then) and _always_returns(last.otherwise)
+    return isinstance(last, ast.Return)
+
+
 def _function_body(body: ast.Block, scope: Scope, results: list[Variable], name: ast.Name) -> tree.Block:
     """A `return` becomes an assignment to the results. What follows an `if` that returns moves into its branches."""
     for position, branch in enumerate(body):
         if isinstance(branch, ast.Branch) and _returns((branch,)):
             before, rest = scope.block(body[:position]), body[position + 1 :]
+            if rest and _always_returns((branch,)):
+                raise EnvdiffError(f"This is inside `{name.text}`, after all its branches return.", rest[0].span)
             condition = scope.value(branch.condition, Type.BOOLEAN, "A condition")
             operations = scope.run.operations
             with scope.nested(branch.condition.span):
                 then, otherwise = (
-                    _function_body(
-                        side if side and isinstance(side[-1], ast.Return) else side + rest,
-                        scope.layered({}),
-                        results,
-                        name,
-                    )
+                    _function_body(side if _always_returns(side) else side + rest, scope.layered({}), results, name)
                     for side in (branch.then, branch.otherwise)
                 )
             if scope.run.operations - operations > limits.CALL_OPERATIONS:
@@ -157,8 +161,11 @@ def _keeps(statements: ast.Block, scope: Scope, table: Table, has_order: bool) -
             raise unknown(scope, owner, reference)
         if not has_order:
             raise EnvdiffError("`keep` needs an order: add `scan key`, or `scan auto` for the table's.", reference.span)
-        depends = scope.schema.links.reaches(owner, table) or covers(scope, (table,), owner)
-        if scope.is_constant(variable) or (depends and not covers(scope, (), owner)):
+        is_upstream = covers(scope, (table,), owner) and not covers(scope, (owner,), table)
+        depends = scope.schema.links.reaches(owner, table) or any(
+            covers(scope, (table,), factor) and not covers(scope, (), factor) for factor in owner.factors
+        )
+        if scope.is_constant(variable) or (depends and not is_upstream and not covers(scope, (), owner)):
             why = "is a `const`" if owner is SCALAR else f"has its own value for each line of `{table.name}`"
             raise EnvdiffError(f"`{variable}` {why}, so it cannot be kept from line to line.", reference.span)
         keeps[variable] = None

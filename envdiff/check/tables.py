@@ -9,6 +9,7 @@ from envdiff.check import tree
 from envdiff.check.bodies import type_named
 from envdiff.check.homes import home, tables_of
 from envdiff.check.linking import expect, same_keys
+from envdiff.check.names import read, spread
 from envdiff.check.naming import claim, name_dimension, set_key
 from envdiff.check.scope import Scope, checks
 from envdiff.errors import EnvdiffError, Span, suggest
@@ -37,7 +38,9 @@ def _table(definition: ast.TableDefinition, scope: Scope) -> list[tree.Statement
             name = head.dimension or ast.Name(span, "Label")
             form = _rows(scope, table, [(ast.Cell(label.span, label, name),) for label in labels])
         case ast.Grouping(keys):
-            form = grouping(scope, table, scope.keys(keys), head.dimension)
+            parts = scope.keys(keys)
+            parts = tuple(_as_dimension(scope, part) for part in parts) if len(parts) > 1 else parts
+            form = grouping(scope, table, parts, head.dimension)
         case ast.Subset(condition):
             test = scope.value(condition, Type.BOOLEAN, "A filter")
             table.subset_of = _vector_home(scope, [test], "`where`")
@@ -92,6 +95,16 @@ def _vector_home(scope: Scope, values: Sequence[tree.Expression], what: str, fal
     if table is SCALAR:
         raise EnvdiffError(f"{what} needs a column of a table, not a scalar.", values[0].span)
     return table
+
+
+def _as_dimension(scope: Scope, key: tree.Expression) -> tree.Expression:
+    """A column named as a dimension upstream is that dimension, so the groups are linked to its table too."""
+    if not isinstance(key, tree.Read) or key.variable.table is SCALAR:
+        return key
+    owner = scope.schema.dimensions.get(key.variable.key)
+    if owner is None or len(owner.key) > 1 or not scope.schema.links.reaches(key.variable.table, owner):
+        return key
+    return spread(scope, read(scope, owner.key[0], key.span), key.variable.table)
 
 
 def grouping(

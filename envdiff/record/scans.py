@@ -10,7 +10,7 @@ from envdiff.check import tree
 from envdiff.record.loops import Loops, Slots
 from envdiff.record.places import Place, Value, at
 from envdiff.record.sources import as_number
-from envdiff.tables.schema import Variable
+from envdiff.tables.schema import Table, Variable
 from envdiff.tape.nodes import Buffer, Kind, Node, Operand
 from envdiff.tape.primitives import select
 
@@ -21,19 +21,26 @@ Allocate = Callable[[str, Node, int, Kind], Buffer]
 
 
 class Kept:
-    """A variable that is carried along. A vector has a row for each turn if the reverse pass will need them all."""
+    """A variable that is carried along.
 
-    def __init__(self, recorder: Recorder, variable: Variable, count: Node, largest: int, allocate: Allocate) -> None:
+    A turn changes one entry of a scalar, or of a column upstream, in place. It writes any other vector as a new row:
+    there are two rows, or one for each turn if the reverse pass will need them all.
+    """
+
+    def __init__(
+        self, recorder: Recorder, variable: Variable, table: Table, count: Node, largest: int, allocate: Allocate
+    ) -> None:
         self.recorder, self.variable, self.loops = recorder, variable, recorder.loops
         self.slots = Slots(self.loops, [variable.table])
         self.tables = (variable.table,) if self.slots.axes else ()
-        self.remembers = bool(self.tables and recorder.parameters)
-        rows, most = (count + 1, largest + 1) if self.remembers else (1 + bool(self.tables),) * 2
+        self.has_rows = variable.table not in recorder.place.pin(table, count).routes
+        self.remembers = self.has_rows and bool(recorder.parameters)
+        rows, most = (count + 1, largest + 1) if self.remembers else (1 + self.has_rows,) * 2
         self.buffer = allocate("kept", self.slots.length * rows, self.slots.capacity * most, Kind.NUMBER)
 
     def _index(self, turn: Node, place: Place) -> Node:
         slot = self.slots.slot(place)
-        return (turn if self.remembers else turn & 1) * self.slots.length + slot if self.tables else slot
+        return (turn if self.remembers else turn & 1) * self.slots.length + slot if self.has_rows else slot
 
     def read(self, turn: Node) -> Value:
         return self.recorder.lift(
@@ -55,7 +62,10 @@ class Scan:
         self.keys = recorder.sort_keys(each, self.loops, self.unit)
         segments = self.loops.segments(self.unit)
         self.count = segments.count(recorder.place)
-        self.keeps = [Kept(recorder, variable, self.count, segments.turns.largest, allocate) for variable in each.keeps]
+        self.keeps = [
+            Kept(recorder, variable, each.table, self.count, segments.turns.largest, allocate)
+            for variable in each.keeps
+        ]
         first = recorder.builder.constant(0)
         for kept in self.keeps:  # a run that skips turns goes on from the values that an earlier run left
             start = recorder.variable(kept.variable, each.span)
@@ -75,7 +85,7 @@ class Scan:
             recorder.locals = recorder.locals | earlier
             recorder.run(each.body)
             yield turn, [recorder.value(result) for result in each.results]
-            for kept in self.keeps:
+            for kept in sorted(self.keeps, key=lambda kept: not kept.has_rows):  # a row's recipe may read the others
                 kept.write(turn + 1, recorder.locals[kept.variable], earlier[kept.variable], place.live)
         recorder.place, recorder.known, recorder.locals, recorder.stream = outer
         recorder.locals.update({kept.variable: kept.read(self.count) for kept in self.keeps})

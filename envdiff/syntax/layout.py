@@ -13,8 +13,8 @@ from envdiff.lacking import refuse_lacking_phrases
 from envdiff.syntax.keywords import QUALIFIERS, STATEMENT_WORDS, mark_keywords, starts_value
 
 _CLOSERS = {"(": ")", "[": "]", "[|": "|]"}
-_OPERATORS = {*["+", "-", "*", "/", "/.", "^", "==", "!=", "<", "<=", ">", ">=", "and", "or", "mod", "into"]}
-_AWAIT_MORE = _OPERATORS | {",", "=", "->", "not", "if", "then"}
+OPERATORS = {"+", "-", "*", "/", "/.", "^", "==", "!=", "<", "<=", ">", ">=", "and", "or", "mod", "into"}
+_AWAIT_MORE = OPERATORS | {",", "=", "->", "not", "if", "then"}
 _STATEMENT_STARTS = {f"_{word.upper()}" for word in STATEMENT_WORDS}
 _INDENTATION = re.compile(r"[^\S\n]*")
 
@@ -77,9 +77,11 @@ def _continues(line: Line, token: Token, following: Token | None, is_deeper: boo
         return open_thens > 0
     if not is_deeper or last == "with":
         return False
+    if line[0] == "autodiff" and (token == "with" or following == ":"):
+        return True
     if line[0] == "show" and (token == "limit" or following == "by"):
         return True
-    return token in _OPERATORS or (token in QUALIFIERS and (starts_value(following) or following == "-"))
+    return token in OPERATORS or (token in QUALIFIERS and (starts_value(following) or following == "-"))
 
 
 def with_layout(source: Source, tokens: Sequence[Token]) -> Iterator[Token]:

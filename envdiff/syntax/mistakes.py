@@ -10,7 +10,7 @@ from lark import Token
 from envdiff.errors import EnvdiffError, Source, Span, suggest
 from envdiff.lacking import refuse_if_lacking
 from envdiff.syntax.keywords import STATEMENT_WORDS
-from envdiff.syntax.layout import span_of
+from envdiff.syntax.layout import OPERATORS, span_of
 
 _CHARACTER_HINTS = {
     '"': 'This text is never closed. End it with `"` on the same line, and close each `\\{` with `}`.',
@@ -95,10 +95,12 @@ def _hint(token: Token, line: Sequence[Token]) -> str | None:
         return "A power is written `a^b`."
     if token == "=" and before in ("+", "-", "*", "/"):
         return f"There is no `{before}=`. Write `x = x {before} …`."
-    if token == "if" and before is not None and before.type in ("PLUS", "MINUS", "TIMES", "POWER", "COMPARE"):
-        return "Put brackets around an `if` that follows an operator."
+    if token in ("if", "not") and before in OPERATORS | {"not"}:
+        return f"Put brackets around this `{token}`, since it follows an operator that binds tighter."
+    if token == "if" and before is not None:
+        return "A choice is written `if condition then a else b`."
     if token == "." and (before is None or before.type != "NAME"):
         return "A number needs digits on both sides of its point, as in `0.5` or `2.0`."
-    if token.type in ("_MATCH", "_EACH", "_FOR") and before is not None:
+    if token.type in ("_MATCH", "_EACH", "_FOR"):
         return f"`{token}` must come right after `=` or `return`."
     return None
