@@ -1,17 +1,31 @@
 """Fit custom models to relational data, in the differentiable part of the Envision language."""
 
-from typing import Any
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
 
-from envdiff.api import Program, Session, compile, compile_file, explain, run, run_file
-from envdiff.errors import EnvdiffError
-from envdiff.outputs import Epoch, Explanation, Finding, Fit, Progress, Tile
-from envdiff.result import Result, ResultTable
+if TYPE_CHECKING:
+    from envdiff.api import Program, Session, compile, compile_file, explain, run, run_file
+    from envdiff.errors import EnvdiffError
+    from envdiff.outputs import Epoch, Explanation, Finding, Fit, Progress, Tile
+    from envdiff.result import Result, ResultTable
 
 __version__ = "0.1.0"
 __all__ = [
     "EnvdiffError", "Epoch", "Explanation", "Finding", "Fit", "Program", "Progress", "Result", "ResultTable",
     "Session", "Tile", "compile", "compile_file", "explain", "run", "run_file",
 ]  # fmt: skip
+
+
+def __getattr__(name: str) -> Any:
+    """Imports at first use, so that the command can set its process up before NumPy loads."""
+    for module in ("errors", "outputs", "result", "api") if name in __all__ else ():
+        if found := getattr(import_module(f"envdiff.{module}"), name, None):
+            return found
+    raise AttributeError(f"module 'envdiff' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*globals(), *__all__]
 
 
 def load_ipython_extension(shell: Any) -> None:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import gc
 import io
 import os
 import re
@@ -37,8 +36,6 @@ _USAGE = """envdiff [run] FILE [options]
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    if arguments is None:  # the process is ours
-        gc.freeze()  # what the imports made lives to the end, so the collector need not walk it, now or at exit
     screen = Screen()
     try:
         try:

@@ -33,3 +33,8 @@ def test_a_domain_rule_is_dropped_only_if_every_line_obeys_it(count):
     script = "autodiff T with\n  params a auto\n  return -loglikelihood.poisson(a, T.K)"
     with pytest.raises(envdiff.EnvdiffError, match="line 501 of `T`.*whole number"):
         envdiff.run(script, inputs={"T": {"K": np.append(COLUMNS["small counts"], count)}}, engine="native")
+
+
+def test_streams_of_draws_keep_all_their_bits():
+    script = "table T = extend.range(6)\nT.X = each T scan -T.N\n  return random.poisson(100 * T.N)"
+    assert envdiff.run(script, engine="native")["T.X"].tolist() == envdiff.run(script, engine="python")["T.X"].tolist()

@@ -23,6 +23,7 @@ def available_cores() -> int:
 
 class Workers:
     def __init__(self, engine: str, threads: int | None) -> None:
+        self.while_waiting: Callable[[], object] = lambda: None
         self.is_native = engine == "native"
         self.count = (threads or available_cores()) if self.is_native else 1
         self.stop = np.zeros(1, np.uint8)
@@ -42,9 +43,9 @@ class Workers:
         helpers = count if self.is_native and seconds > _SECONDS_UNHEARD else count - 1
         if helpers <= 0:
             return [task() for task in tasks]
-        if self._pool is None:
-            from concurrent.futures import ThreadPoolExecutor
+        from concurrent.futures import ThreadPoolExecutor, wait
 
+        if self._pool is None:
             self._pool = ThreadPoolExecutor(self.count, "envdiff")
         outcomes: dict[int, Outcome] = {}
         queue = enumerate(tasks)
@@ -56,6 +57,8 @@ class Workers:
         futures = [self._pool.submit(work) for _ in range(helpers)]
         if helpers < count:
             work()
+        while helpers == count and wait(futures, _SECONDS_UNHEARD).not_done:
+            self.while_waiting()
         for future in futures:
             future.result()
         return [outcomes[number] for number in range(len(tasks))]

@@ -21,6 +21,7 @@ from envdiff.tape.builder import state
 from envdiff.values import Array
 
 _SECONDS_PER_CALL = 0.04
+_SHUFFLE_SECONDS_PER_LINE = 3e-9
 _MOST_EPOCHS_AT_ONCE = 1 << 16
 _MOST_POSITIONS_AT_ONCE = 1 << 18
 
@@ -76,7 +77,7 @@ class Descent:
         """The mean loss and metrics of each of these epochs."""
         workers, segments = self.plan.workers, len(self.edges) - 1
         if self.order:
-            workers.run([functools.partial(self._shuffler, 0, 1, first_epoch, epochs)], self.count * 2e-9)
+            workers.run([functools.partial(self._shuffler, 0, 1, first_epoch, epochs)], self.count * _SHUFFLE_SECONDS_PER_LINE)
         first = 0
         while first < segments:
             end = segments if epochs > 1 else min(segments, first + self._segments_per_call)

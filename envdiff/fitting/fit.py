@@ -11,7 +11,6 @@ import numpy as np
 from envdiff.errors import EnvdiffError
 from envdiff.fitting.descent import Descent, HopeFailed
 from envdiff.fitting.findings import about_entries, about_loss, about_validation
-from envdiff.fitting.parallel import ParallelDescent
 from envdiff.fitting.plan import Plan
 from envdiff.fitting.problem import History, Problem
 from envdiff.fitting.scoring import Scoring, validation_of
@@ -35,6 +34,7 @@ def fit(problem: Problem) -> tuple[Fit, dict[Variable, Column]]:
     if problem.method == "lbfgs" and "epochs" not in problem.block.options:
         epochs = _LBFGS_ITERATIONS
     history = History(problem, epochs, lambda: plan.state.values())
+    plan.workers.while_waiting = history.report
     try:
         with plan.workers:
             outcome = {"gradient": _gradient, "lbfgs": _lbfgs}.get(problem.method, _descend)(plan, history)
@@ -63,6 +63,8 @@ def _descend(plan: Plan, history: History) -> Outcome:
 
 
 def _run_epochs(plan: Plan, history: History, is_hopeful: bool) -> None:
+    if plan.strata:
+        from envdiff.fitting.parallel import ParallelDescent
     descent = (ParallelDescent if plan.strata else Descent)(plan, history, is_hopeful)
     validation = validation_of(plan)
     while history.done < history.epochs and not history.was_stopped:

@@ -13,6 +13,7 @@ from envdiff.fitting.descent import Descent
 from envdiff.fitting.plan import Plan
 from envdiff.fitting.problem import History
 from envdiff.fitting.state import Group
+from envdiff.tape.hashing import branch
 from envdiff.tape.nodes import Buffer, Role, Tape
 from envdiff.values import Array, aligned_zeros
 
@@ -87,7 +88,7 @@ class ParallelDescent(Descent):
         assert plan.strata
         self.strata = plan.strata
         super().__init__(plan, history, is_hopeful)
-        shared = [group for group in plan.state.groups if not group.members.keys() <= self.strata.owners.keys()]
+        shared = [group for group in plan.state.groups if not group.members.keys() <= self.strata.owned]
         self.merges = [Merge(group, self.strata.shards) for group in shared]
         tapes = [self.shuffle.tape, self.kernel.tape] if self.order else [self.kernel.tape]
         common = {self.order, self.totals_buffer, *(group.state for group in plan.state.groups)}
@@ -109,7 +110,10 @@ class ParallelDescent(Descent):
 
     def run(self, first_epoch: int, epochs: int) -> Array:
         rounds = (len(self.edges) - 1) // len(self.shards)
-        for number in range(rounds):
+        order = np.arange(rounds)
+        if self.order:  # with momentum, the same order in every epoch builds up a resonance
+            order = np.argsort(branch(branch(np.int64(self.plan.problem.stream), np.int64(first_epoch)), order))
+        for done, number in enumerate(order.tolist(), 1):
             first = number * len(self.shards)
             tasks = [functools.partial(shard, first + n, first_epoch) for n, shard in enumerate(self.shards)]
             for shard, outcome in enumerate(self.plan.workers.run(tasks, self.epoch_seconds / rounds)):
@@ -119,5 +123,5 @@ class ParallelDescent(Descent):
                     raise self.failure(outcome.failure, first_epoch)
             for merge in self.merges:
                 merge()
-            self.history.report((number + 1) % rounds / rounds)
+            self.history.report(done % rounds / rounds)
         return self.means(1)

@@ -65,7 +65,7 @@ class History:
 
     def restart(self) -> None:
         """Forgets the epochs so far. The callback will not hear of them twice."""
-        self.done = 0
+        self.done, self._reached = 0, 0.0
         self._means = [np.zeros((0, 1 + len(self.problem.block.metrics)))]
         self.validation_loss: list[float] = []
 
@@ -93,10 +93,11 @@ class History:
         self.report()
 
     def report(self, share_of_epoch: float = 0, finished: bool = False) -> None:
+        self._reached = max(self._reached, self.done + share_of_epoch)
         listener = self.problem.context.progress
         if listener and (finished or time.monotonic() - self._last_report > _SECONDS_BETWEEN_REPORTS):
             self._last_report = time.monotonic()
-            share = None if self.problem.method == "lbfgs" else (self.done + share_of_epoch) / self.epochs
+            share = None if self.problem.method == "lbfgs" else self._reached / self.epochs
             loss = float(self._means[-1][-1, 0]) if self.done else None
             epoch = min(self.done + 1, self.epochs)
             listener(Progress(self.problem.block.table.name, epoch, self.epochs, share, loss, finished))

@@ -35,8 +35,7 @@ class Strata(NamedTuple):
     shards: int
     lines: Array  # by round, then by shard. Those of one round and shard are a *cell*
     edges: Array  # of the cells
-    owners: dict[Buffer, Array]  # for each parameter that no two shards share in a round: each row's shard in round 0
-    rotates: frozenset[Buffer]  # those whose rows move one shard down in each round
+    owned: set[Buffer]  # the parameters of which no two shards share an entry in a round
 
 
 def stratify(step: Step, problem: Problem, seconds_per_line: float) -> Strata | None:
@@ -54,25 +53,25 @@ def stratify(step: Step, problem: Problem, seconds_per_line: float) -> Strata | 
     rows = {buffer: each for buffer, reach in found.items() if (each := by_reach[reach]) is not None}
     sizes = {buffer: reach.row_count * reach.width for buffer, reach in found.items()}
 
-    shards = min(_MOST_SHARDS, 1 << max(1, (int(cells).bit_length() - 1) // 2))
-    shard, owners = _best_deal(rows, found, sizes, shards) or (_at_random(count, shards, problem.stream), {})
-    rest = {buffer: each for buffer, each in rows.items() if buffer not in owners}
+    shards = min(_MOST_SHARDS, 1 << max(1, (int(cells).bit_length() + 1) // 3))
+    shard, owned = _best_deal(rows, found, sizes, shards) or (_at_random(count, shards, problem.stream), set())
+    rest = {buffer: each for buffer, each in rows.items() if buffer not in owned}
     merging = _SECONDS_PER_MERGED_ENTRY * shards
     is_large = any(sizes[buffer] * merging * shards > 0.02 * seconds for buffer in rest)
     second = _best_deal(rest, found, sizes, shards, shard) if is_large and cells >= shards**2 else None
     turn = (second[0] - shard) % shards if second else np.zeros(count, np.int8)
-    owners |= second[1] if second else {}
+    owned |= second[1] if second else set()
 
-    # What is still shared is merged after each round, so the more rounds the better, as long as they are cheap.
-    shared = sum(size for buffer, size in sizes.items() if buffer not in owners)
+    # More rounds mix the lines better and merge what is shared more often, so take as many as are cheap.
+    shared = sum(size for buffer, size in sizes.items() if buffer not in owned)
     turns = shards if second else 1
     affordable = min(cells / shards / 2, 0.05 * seconds / max(shared * merging, 1e-9), _MOST_ROUNDS)
-    repeats = max(1, int(affordable / turns)) if shared else 1
+    repeats = max(1, int(affordable / turns)) if shared or second else 1
     cell = _at_random(count, repeats, problem.stream + 1).astype(np.int16) * turns + turn
     cell = cell * np.int16(shards) + shard
     order, edges = _sorted_by(cell, repeats * turns * shards)
     chosen = order if problem.training is None else gather(problem.training, order)
-    return Strata(shards, chosen, edges, owners, frozenset(second[1] if second else ()))
+    return Strata(shards, chosen, edges, owned)
 
 
 def _rows(reach: Reach, step: Step, count: int, lines: Callable[[slice], Array]) -> Array | None:
@@ -98,8 +97,8 @@ def _best_deal(
     sizes: dict[Buffer, int],
     shards: int,
     first: Array | None = None,
-) -> tuple[Array, dict[Buffer, Array]] | None:
-    """Each line's shard, and the owners that follow: for the balanced deal that leaves the fewest entries shared."""
+) -> tuple[Array, set[Buffer]] | None:
+    """Each line's shard, and the parameters that shards then own: for the balanced deal that leaves the fewest entries shared."""
     best, best_size = None, 0
     for reach, buffer in {found[buffer]: buffer for buffer in sorted(rows, key=lambda each: -sizes[each])}.items():
         shard = gather(_deal(_counts(rows[buffer], reach.row_count), shards), rows[buffer])
@@ -107,11 +106,9 @@ def _best_deal(
         loads = _counts(cells, shards if first is None else shards**2).reshape(-1, shards)
         if loads.max(axis=1).sum() * shards > _TOLERATED_IMBALANCE * len(shard):
             continue
-        owners = {
-            each: owner for each in rows if (owner := _owners(rows[each], found[each].row_count, shard)) is not None
-        }
-        if (size := sum(sizes[each] for each in owners)) > best_size:
-            best, best_size = (shard, owners), size
+        owned = {each for each in rows if found[each] == reach or _is_owned(rows[each], found[each].row_count, shard)}
+        if (size := sum(sizes[each] for each in owned)) > best_size:
+            best, best_size = (shard, owned), size
     return best
 
 
@@ -127,15 +124,15 @@ def _deal(loads: Array, shards: int) -> Array:
     return dealt[runs]
 
 
-def _owners(rows: Array, row_count: int, shard: Array) -> Array | None:
-    """Each row's shard, unless some row is in two."""
+def _is_owned(rows: Array, row_count: int, shard: Array) -> bool:
+    """Whether no row is in two shards."""
     owners = np.full(row_count, -1, np.int8)
     for block in blocks(len(rows)):
         earlier = owners[rows[block]]
         owners[rows[block]] = shard[block]
         if (owners[rows[block]] != shard[block]).any() or ((earlier >= 0) & (earlier != shard[block])).any():
-            return None
-    return owners
+            return False
+    return True
 
 
 def _at_random(count: int, choices: int, stream: int) -> Array:

@@ -183,27 +183,3 @@ def data(name: str, array: Array, kind: Kind | None = None) -> Buffer:
 
 def state(name: str, array: Array) -> Buffer:
     return Buffer(name, Role.STATE, Kind.of(array.dtype), array)
-
-
-def repeat_until(limit: int, start: Sequence[Operand], attempt: Callable[..., Sequence[Operand]]) -> list[Operand]:
-    """Repeats `done, *values = attempt(turn, *values)` until done, on columns or on a tape. It has no gradient.
-
-    On a tape, at least one of the starting values must be a node.
-    """
-    builder = next((value.builder for value in start if isinstance(value, Node)), None)
-    if builder is None:
-        finished, values = np.False_, list(start)
-        for turn in np.arange(limit):
-            done, *new = attempt(turn, *values)
-            values = [select(finished, old, value) for old, value in zip(values, new, strict=True)]
-            finished = finished | done
-            if np.all(finished):
-                break
-        return values
-    cells = [builder.cell("attempt", value) for value in start]
-    with builder.loop(limit, Turns(limit, 3), ordered=True) as turn_node:
-        done, *new = attempt(turn_node, *map(builder.load, cells))
-        for cell, value in zip(cells, new, strict=True):
-            builder.store(cell, 0, value)
-        builder.effect(Form.LEAVE, (done,))
-    return [builder.load(cell) for cell in cells]

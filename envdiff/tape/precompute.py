@@ -40,7 +40,9 @@ def precompute(root: Block, results: Iterable[Node]) -> tuple[Builder, dict[Any,
         index = copies[basis]
         if column is not None and (limit := count_limit(column.detail)):
             basis, size, index = column, limit, to_index(copies[column])
-        values = tabulate(node, size, {basis: lines_from_zero(size)}, np.int32 if node.kind is Kind.INDEX else None)
+        values = tabulate(node, size, {basis: lines_from_zero(size)})
+        if node.kind is Kind.INDEX and values.min() >= -(2**31) and values.max() < 2**31:  # lines do; streams do not
+            values = values.astype(np.int32)
         if node.kind is Kind.BOOLEAN and values.all():  # as when a lookup finds every key, or a domain rule holds
             return builder.constant(True)
         is_dear = analysis.costs[node] >= _COST_WORTH_A_TABLE
