@@ -18,3 +18,7 @@ def test_generated_and_mutated_scripts():
 def test_a_twin_that_differs_is_caught(tmp_path):
     with pytest.raises(AssertionError):
         fuzzing.check("x = 1\nxTwin = 2", tmp_path)
+
+
+def test_the_engines_draw_alike_in_a_sorted_scan(tmp_path):
+    assert fuzzing.check("table T = extend.range(6)\nT.X = each T scan -T.N\n  return random.poisson(T.N)", tmp_path)

@@ -191,5 +191,5 @@ def test_the_calendar_over_four_centuries():
         "Day.Weekday = date - monday(date)\nDay.Length = monthEnd(date) - monthStart(date) + 1"
     )
     assert_close(result["Day.Code"], 10000 * days.dt.year + 100 * days.dt.month + days.dt.isocalendar().week)
-    assert_close(result["Day.Weekday"], days.dt.weekday)
+    assert_close(result["Day.Weekday"], days.dt.day_of_week)
     assert_close(result["Day.Length"], days.dt.days_in_month)
