@@ -24,7 +24,7 @@ _SALES = """
 
 
 def measure(lines: int) -> dict[str, float]:
-    """Seconds for each reader, as the better of two turns."""
+    """Seconds for each reader, as the best of three turns. They alternate, so that a busy moment hits both."""
     span = Span(Source(""), 0, 0)
     fields = [Field(header, type_, False, span) for header, type_ in _TYPES.items()]
     with TemporaryDirectory() as folder, duckdb.connect() as database:
@@ -35,7 +35,8 @@ def measure(lines: int) -> dict[str, float]:
             "envdiff": lambda: read_table(Path(folder), "sales.csv", fields, [], span),
             "duckdb": lambda: database.read_csv(path).fetchnumpy(),
         }
-        return {name: min(_seconds(reader) for _ in range(2)) for name, reader in readers.items()}
+        turns = [{name: _seconds(reader) for name, reader in readers.items()} for _ in range(3)]
+        return {name: min(turn[name] for turn in turns) for name in readers}
 
 
 def _seconds(reader: Callable[[], object]) -> float:

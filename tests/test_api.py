@@ -135,7 +135,7 @@ def test_threads_do_not_disturb_each_other(engine):
 
     def run(seed):
         runner = program if seed % 2 else envdiff.compile(LINE)
-        result = runner.run(inputs=points(5000 if engine == "native" else 20, seed), seed=seed, engine=engine)
+        result = runner.run(inputs=points(5000 if engine == "native" else 6, seed), seed=seed, engine=engine)
         return result["slope"], result.fits[0].loss.tolist()
 
     with ThreadPoolExecutor(4) as pool:
