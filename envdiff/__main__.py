@@ -1,22 +1,27 @@
-"""Sets up the process of the `envdiff` command, for a quick start."""
+"""Sets up the process of the `envdiff` command, for a quick start and a quick end."""
 
 import gc
 import os
+import sys
+from typing import NoReturn
 
 
-def main() -> int:
+def main() -> NoReturn:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its threads spin at import, and our matrices are small
-    gc.disable()  # modules and the grammar live to the end, so the collector need not walk them, now or at exit
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:  # the caller closed it
+            setattr(sys, name, open(os.devnull, mode))  # noqa: SIM115
+    gc.disable()  # modules and the grammar live to the end, so the collector need not walk them
     try:
         from envdiff import api, cli
 
         api.compile("")
     except KeyboardInterrupt:
-        return 130
+        sys.exit(130)
     gc.freeze()
     gc.enable()
-    return cli.main()
+    os._exit(cli.main())  # all is written and closed, and taking the objects apart one by one would only take time
 
 
 if __name__ == "__main__":
-    raise SystemExit(main())
+    main()

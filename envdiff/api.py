@@ -14,7 +14,6 @@ from envdiff.context import Context
 from envdiff.engines import ENGINES
 from envdiff.errors import EnvdiffError, Source, Span
 from envdiff.evaluate.script import Script
-from envdiff.exchange.inputs import bind
 from envdiff.outputs import Epoch, Explanation, Progress
 from envdiff.result import Result
 from envdiff.syntax.parser import parse, source_of
@@ -46,6 +45,14 @@ def _context(settings: Settings, folder: Path) -> Context:
     return Context(seed, engine, threads, data, settings.get("callback"), settings.get("progress"))
 
 
+def _bound(inputs: Mapping[str, Any] | None, copy: bool = False) -> dict[str, Any]:
+    if inputs is None:
+        return {}
+    from envdiff.exchange.binding import bind
+
+    return bind(inputs, copy)
+
+
 class Program:
     """A parsed script. Each run starts afresh, and reuses the machine code of earlier ones."""
 
@@ -58,18 +65,18 @@ class Program:
 
     def check(self, inputs: Mapping[str, Any] | None = None) -> None:
         """Raises the first mistake that can be found without reading a file or running anything."""
-        check_script(self.source, self._statements, Schema(), bind(inputs), False)
+        check_script(self.source, self._statements, Schema(), _bound(inputs), False)
 
     def explain(self, block: int = 1, line: int = 1, **settings: Unpack[Settings]) -> Explanation:
         """One step of a block, on one line of its table, before any training. Both count from 1."""
         from envdiff.explaining import explain_block
 
-        checked = check_script(self.source, self._statements, Schema(), bind(settings.get("inputs")), False)
+        checked = check_script(self.source, self._statements, Schema(), _bound(settings.get("inputs")), False)
         return explain_block(checked, Store(), _context(settings, self.folder), block, line)
 
     def _run(self, schema: Schema, store: Store, settings: Settings, is_interactive: bool) -> Result:
         context = _context(settings, self.folder)
-        checked = check_script(self.source, self._statements, schema, bind(settings.get("inputs")), is_interactive)
+        checked = check_script(self.source, self._statements, schema, _bound(settings.get("inputs")), is_interactive)
         script = Script(store, context)
         files = script.run_to_end(checked)
         return Result(schema, store, script.outputs, files)
@@ -83,11 +90,11 @@ class Session:
         self.schema, self._store = Schema(), Store()
         self._last_fit: tuple[Program, Schema, Store, Settings] | None = None
         self.settings.pop("inputs", None)
-        self._pending_inputs = bind(settings.get("inputs"), copy=True)
+        self._pending_inputs = _bound(settings.get("inputs"), copy=True)
 
     def run(self, source: str | Program, **settings: Unpack[Settings]) -> Result:
         program = compile(source) if isinstance(source, str) else source
-        inputs = self._pending_inputs | bind(settings.get("inputs"), copy=True)  # they outlive this call
+        inputs = self._pending_inputs | _bound(settings.get("inputs"), copy=True)  # they outlive this call
         merged: Settings = {**self.settings, **settings, "inputs": inputs}
         schema, store = self.schema.copy(), self._store.copy()
         result = program._run(schema, store, merged, is_interactive=True)
@@ -103,7 +110,7 @@ class Session:
         if self._last_fit is None:
             raise EnvdiffError("There is no `autodiff` block to explain yet.")
         program, schema, store, settings = self._last_fit
-        checked = check_script(program.source, program._statements, schema.copy(), bind(settings["inputs"]), True)
+        checked = check_script(program.source, program._statements, schema.copy(), _bound(settings["inputs"]), True)
         return explain_block(checked, store.copy(), _context(settings, program.folder), None, line)
 
 

@@ -141,9 +141,9 @@ def _assignment(text: str) -> tuple[str, str]:
     return name.strip(), value
 
 
-def _inputs(options: argparse.Namespace) -> dict[str, str]:
+def _inputs(options: argparse.Namespace) -> dict[str, str] | None:
     latest = {name.lower(): (name, value) for name, value in options.set}
-    return {name: inputs.Typed(value) for name, value in latest.values()}
+    return {name: inputs.Typed(value) for name, value in latest.values()} or None
 
 
 def _settings(options: argparse.Namespace) -> api.Settings:
@@ -168,7 +168,7 @@ def _warn_of_unused(options: argparse.Namespace, programs: Sequence[api.Program]
 
     nodes = (node for program in programs for node in nodes_of(parse(program.source)))
     names = {node.name.key: node.name.text for node in nodes if isinstance(node, ast.Reference)}
-    for name in _inputs(options):
+    for name in _inputs(options) or ():
         if name.lower() not in names:
             screen.warn(f"`--set {name}` has no effect: the script never uses it.{suggest(name, names.values())}")
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
@@ -65,6 +64,8 @@ class EnvdiffError(Exception):
 
 def suggest(name: str, known: Iterable[str]) -> str:
     """A sentence that offers the nearest known name, with a leading space, or nothing."""
+    import difflib
+
     spellings = {candidate.lower(): candidate for candidate in known}
     nearest = difflib.get_close_matches(name.lower(), spellings, n=1, cutoff=0.55)
     return f" Did you mean `{spellings[nearest[0]]}`?" if nearest else ""

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from envdiff.errors import Span
 from envdiff.values import Array, Column
 
 
-@dataclass(frozen=True)
-class Area:
+class Area(NamedTuple):
     """A tile's place on the page. `a1d3` is columns 1 to 4 and rows 1 to 3."""
 
     first_column: int
@@ -27,7 +26,7 @@ class TileItem:
     style: Mapping[str, str] = field(default_factory=dict)  # names in lower case
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Tile:
     """What one `show` produced. Items have the same length; a chart's first item is its x axis."""
 
@@ -58,15 +57,14 @@ FindingKind = Literal[
 ]
 
 
-@dataclass(frozen=True)
-class Finding:
+class Finding(NamedTuple):
     """A reason to doubt a fit."""
 
     kind: FindingKind
     message: str
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Fit:
     """The record of one `autodiff` block. Curves have one value per epoch, or per L-BFGS iteration."""
 
@@ -104,8 +102,7 @@ class Fit:
         return html_of([self])
 
 
-@dataclass(frozen=True)
-class Epoch:
+class Epoch(NamedTuple):
     """What a callback is told after each epoch."""
 
     table: str
@@ -117,8 +114,7 @@ class Epoch:
     parameters: Mapping[str, Any]  # read them during the call
 
 
-@dataclass(frozen=True)
-class Progress:
+class Progress(NamedTuple):
     """Sent several times a second during a fit, also within an epoch, and once more when it ends."""
 
     table: str
@@ -129,8 +125,7 @@ class Progress:
     finished: bool = False
 
 
-@dataclass(frozen=True)
-class ExplainedNode:
+class ExplainedNode(NamedTuple):
     """One expression of a step. A vector is summarised: `lines` says over what, and it has no one value."""
 
     text: str
@@ -145,8 +140,7 @@ class ExplainedNode:
     gradient_range: tuple[float, float] | None = None
 
 
-@dataclass(frozen=True)
-class Explanation:
+class Explanation(NamedTuple):
     """One step of a block at the parameters' starting values. The last node is the loss."""
 
     table: str

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copyreg
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -16,9 +15,6 @@ from envdiff.outputs import Fit, Tile, TileItem, html_of
 from envdiff.tables.schema import SCALAR, Table, Variable
 from envdiff.tables.store import Store
 from envdiff.values import Array, Column
-
-# `SCALAR` is known by its identity, so a pickled result refers to it by name.
-copyreg.pickle(Table, lambda table: "SCALAR" if table is SCALAR else table.__reduce_ex__(2))
 
 
 class ResultTable(dict[str, Array]):
@@ -131,6 +127,8 @@ class Result(Mapping[str, Any]):
         table, key = self._place(name)
         if table is None:
             return None
+        if (own := self._schema.variables.get((table, key))) and own in self._store.columns:
+            return table, own
         for header, variable in self._listed(table).items():
             if header.lower() == key:
                 return table, variable

@@ -51,7 +51,9 @@ LEAVES = {
         "KI": ["KI.P", "K.P", "Items.P", "SK.P"],
     },
     "SK": {"": ["SK.P", "K.P", "Stores.P", "SK.Z"], "Items": ["KI.P", "SI.Q", "Items.P"]},
-    "Scalar": {"": ["Stores.P[1]"], "K": ["K.P", "K.Z"], "SK": ["SK.P", "K.P", "Regions.P"], "Sales": ["Sales.X", "Items.P"],},
+    "Scalar": {
+        "": ["Stores.P[1]"], "K": ["K.P", "K.Z"], "SK": ["SK.P", "K.P", "Regions.P"], "Sales": ["Sales.X", "Items.P"],
+    },
 }  # fmt: skip
 _KEYS = {
     "K": "k mod 2",

@@ -32,7 +32,7 @@ def map_on_tape(function, *arrays, engine="native"):
     with np.errstate(all="ignore"):
         with builder.loop(builder.setting("count", count), Turns(count, count)) as line:
             result = builder.node(function(*(builder.load(data("x", np.asarray(x)), line) for x in arrays)))
-            output = state("output", np.zeros(count, result.kind.value))
+            output = state("output", np.zeros(count, result.kind.cast))
             builder.store(output, line, result)
         Kernel(builder.finish(), engine).runner()()
     return output.array

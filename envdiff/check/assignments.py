@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 from envdiff import limits
 from envdiff.check import tree
 from envdiff.check.homes import home, require_within
@@ -30,7 +28,7 @@ def _assignment(assignment: ast.Assignment, scope: Scope) -> list[tree.Statement
         return _where(assignment, assignment.where, table, scope)
 
     with scope.watching() as reads:
-        value = replace(scope, target=table, needs=scope.needs | ({"const"} if assignment.is_const else set())).several(
+        value = scope._replace(target=table, needs=scope.needs | ({"const"} if assignment.is_const else set())).several(
             assignment.value
         )
     scope.run.reads |= reads
@@ -116,7 +114,7 @@ def filtered(
     if body is None:
         return tree.Filter(span, table, condition, None)
     before = scope.schema.links
-    statements = replace(scope, within=scope.within | {"where"}).block(body)
+    statements = scope._replace(within=scope.within | {"where"}).block(body)
     links = scope.schema.links
     hiding = [table, *(each.table for each in statements if isinstance(each, tree.Filter) and each.body is None)]
     to_drop = [
@@ -157,7 +155,7 @@ def _loop(loop: ast.Loop, scope: Scope) -> list[tree.Statement]:
         counter = _target(scope, SCALAR, target, Type.NUMBER, False)[0]
     operations = scope.run.operations
     before = dict(scope.variables) if scope.place is not Place.SCRIPT else {}  # the script's are checked as assigned
-    body = replace(scope, within=scope.within | {"loop"}).block(loop.body)
+    body = scope._replace(within=scope.within | {"loop"}).block(loop.body)
     for key, variable in before.items():
         if scope.variables[key] != variable:
             raise EnvdiffError(f"`{variable}` is a {variable.type}, and must stay one in this loop.", span)

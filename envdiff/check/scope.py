@@ -6,9 +6,9 @@ from collections import ChainMap
 from collections.abc import Callable, Iterator, MutableMapping
 from contextlib import contextmanager
 from copy import copy
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from enum import Enum
-from typing import Any
+from typing import Any, NamedTuple
 
 from envdiff import limits
 from envdiff.check import tree
@@ -23,7 +23,7 @@ Variables = MutableMapping[tuple[Table, str], Variable]
 PARAMETERS = Table("the parameters")  # among the tables that a value reads, if it depends on one
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Schema:
     """Everything that a script has defined so far, by name in lower case. A session keeps it between runs."""
 
@@ -52,12 +52,11 @@ class Schema:
             elif key.table is not table and table.sides:
                 listed[key.table.name] = key
         own = {column.name: column for column in self.columns_of(table)}
-        return {
-            name: key for name, key in listed.items() if name.lower() not in map(str.lower, own) or key in own.values()
-        } | own
+        taken = {name.lower() for name in own}
+        return {name: key for name, key in listed.items() if name.lower() not in taken or key in own.values()} | own
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Run:
     """What the checker notes in the course of one script."""
 
@@ -94,8 +93,7 @@ def checks(kind: type) -> Callable[[Any], Any]:
     return register
 
 
-@dataclass(frozen=True)
-class Scope:
+class Scope(NamedTuple):
     schema: Schema
     run: Run
     variables: Variables
@@ -110,14 +108,14 @@ class Scope:
         """A scope whose assignments vanish when it ends."""
         run, outer = self.run, (self.run.reads_of, self.run.known_at)
         run.reads_of, run.known_at = dict(run.reads_of), dict(run.known_at)
-        yield replace(self.layered({}), target=SCALAR, **changes)
+        yield self.layered({})._replace(target=SCALAR, **changes)
         run.reads_of, run.known_at = outer
 
     def layered(self, local: Variables) -> Scope:
-        return replace(self, variables=ChainMap(local, self.variables))
+        return self._replace(variables=ChainMap(local, self.variables))
 
     def into(self, target: Table) -> Scope:
-        return replace(self, target=target)
+        return self._replace(target=target)
 
     @contextmanager
     def nested(self, span: Span, depth: int = 1) -> Iterator[None]:

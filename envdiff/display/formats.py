@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict
 from typing import Any, TextIO
 
 import numpy as np
@@ -46,7 +45,7 @@ def _tile(tile: Tile) -> dict[str, Any]:
         {"label": item.label, "type": str(item.column.type), "style": dict(item.style), "values": item.column}
         for item in tile.items
     ]
-    area = asdict(tile.area) if tile.area else None
+    area = tile.area._asdict() if tile.area else None
     return {"kind": tile.kind, "title": tile.title, "area": area, "style": dict(tile.style), "columns": columns}
 
 
@@ -58,7 +57,7 @@ def _fit(fit: Fit) -> dict[str, Any]:
         "metrics": {name: _numbers(values) for name, values in fit.metrics.items()},
         "on_bound": dict(fit.on_bound),
         "untouched": dict(fit.untouched),
-        "findings": [asdict(finding) for finding in fit.findings],
+        "findings": [finding._asdict() for finding in fit.findings],
     }
 
 

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
-from envdiff.tape.nodes import Block, Buffer, Form, Node, Primitive, Tape
+from envdiff.tape.nodes import Block, Buffer, Node, Primitive, Tape
 from envdiff.values import Array
 
 
@@ -15,16 +16,28 @@ class _CheckFailed(Exception):
     pass
 
 
+class _LoopLeft(Exception):
+    pass
+
+
 class Interpreter:
-    """Runs a tape on its buffers' arrays, or on those given. `observe` is called after each node."""
+    """Runs a tape on its buffers' arrays, or on those given. `observe` is called after each node.
+
+    A primitive knows its own value. Each other form has a method of its name here.
+    """
 
     def __init__(
         self, tape: Tape, arrays: Mapping[Buffer, Array] | None = None, observe: Callable[[Node], None] | None = None
     ) -> None:
-        self.tape = tape
+        self.tape, self.observe = tape, observe
         self.arrays = {buffer: buffer.array for buffer in tape.buffers()} | dict(arrays or {})
         self.values: dict[Node, Any] = {}
-        self.observe = observe
+        self._actions = {node: self._action(node) for node in tape.root.walk()}
+
+    def _action(self, node: Node) -> Callable[..., Any]:
+        if isinstance(node.op, Primitive):
+            return node.op.value
+        return functools.partial(getattr(self, f"_{node.op.value}"), node)
 
     def __call__(self, *inputs: int) -> int:
         self.values.update(zip(self.tape.inputs, map(np.int64, inputs), strict=True))
@@ -35,32 +48,25 @@ class Interpreter:
             return int(failure.args[0])
         return -1
 
-    def _run(self, block: Block) -> bool:
-        """Returns whether the block's loop goes on."""
-        values, observe = self.values, self.observe
-        value_of = values.__getitem__
+    def _run(self, block: Block) -> None:
+        values, value_of, actions, observe = self.values, self.values.__getitem__, self._actions, self.observe
         for node in block.nodes:
-            op = node.op
-            if type(op) is Primitive:
-                values[node] = op.value(*map(value_of, node.operands))
-            elif op is Form.LEAVE:
-                if value_of(node.operands[0]):
-                    return False
-            else:
-                _FORMS[op](self, node, *map(value_of, node.operands))
+            values[node] = actions[node](*map(value_of, node.operands))
             if observe:
                 observe(node)
-        return True
 
-    def _constant(self, node: Node) -> None:
-        self.values[node] = node.detail
+    def _constant(self, node: Node) -> Any:
+        return node.detail
 
-    def _load(self, node: Node, index: int) -> None:
+    def _input(self, node: Node) -> Any:
+        return self.values[node]
+
+    def _load(self, node: Node, index: int) -> Any:
         assert index >= 0
-        self.values[node] = node.kind.value(self.arrays[node.detail][index])
+        return node.kind.cast(self.arrays[node.detail][index])
 
-    def _search(self, node: Node, value: Any) -> None:
-        self.values[node] = np.int64(np.searchsorted(self.arrays[node.detail], value))
+    def _search(self, node: Node, value: Any) -> Any:
+        return np.int64(np.searchsorted(self.arrays[node.detail], value))
 
     def _store(self, node: Node, index: int, value: Any) -> None:
         assert index >= 0
@@ -74,33 +80,25 @@ class Interpreter:
 
     def _local(self, node: Node, length: int) -> None:
         assert length <= node.detail.capacity
-        self.arrays[node.detail] = np.zeros(max(length, 1), node.detail.kind.value)
+        self.arrays[node.detail] = np.zeros(max(length, 1), node.detail.kind.cast)
 
     def _loop(self, node: Node, count: int) -> None:
-        for turn in range(count):
-            self.values[node] = np.int64(turn)
-            if not self._run(node.detail.body):
-                break
+        try:
+            for turn in range(count):
+                self.values[node] = np.int64(turn)
+                self._run(node.detail.body)
+        except _LoopLeft:
+            pass
+
+    def _leave(self, node: Node, condition: bool) -> None:
+        if condition:
+            raise _LoopLeft
 
     def _check(self, node: Node, condition: bool, position: int) -> None:
         if not condition:
             raise _CheckFailed(position)
 
-    def _nothing(self, node: Node, *operands: Any) -> None:
-        pass
+    def _touch(self, node: Node, *operands: Any) -> None:
+        """Only the passes read it."""
 
-
-_FORMS: dict[Any, Callable[..., None]] = {
-    Form.CONSTANT: Interpreter._constant,
-    Form.LOAD: Interpreter._load,
-    Form.SEARCH: Interpreter._search,
-    Form.STORE: Interpreter._store,
-    Form.ADD_TO: Interpreter._add_to,
-    Form.RAISE_TO: Interpreter._raise_to,
-    Form.LOCAL: Interpreter._local,
-    Form.LOOP: Interpreter._loop,
-    Form.CHECK: Interpreter._check,
-    Form.INPUT: Interpreter._nothing,
-    Form.TOUCH: Interpreter._nothing,
-    Form.PREFETCH: Interpreter._nothing,
-}
+    _prefetch = _touch

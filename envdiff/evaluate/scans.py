@@ -35,7 +35,7 @@ def run_each(evaluator: Columns, each: tree.Each) -> list[Column]:
     builder, skip = recorder.builder, recorder.builder.input("skip")
 
     def lasting(name: str, _: object, capacity: int, kind: Kind) -> Buffer:
-        return state(name, np.zeros(max(capacity, 1), kind.value))
+        return state(name, np.zeros(max(capacity, 1), kind.cast))
 
     def column_of(table: Table) -> Buffer:
         return lasting("result", None, store.sizes[table], Kind.NUMBER)

@@ -77,7 +77,9 @@ class Descent:
         """The mean loss and metrics of each of these epochs."""
         workers, segments = self.plan.workers, len(self.edges) - 1
         if self.order:
-            workers.run([functools.partial(self._shuffler, 0, 1, first_epoch, epochs)], self.count * _SHUFFLE_SECONDS_PER_LINE)
+            workers.run(
+                [functools.partial(self._shuffler, 0, 1, first_epoch, epochs)], self.count * _SHUFFLE_SECONDS_PER_LINE
+            )
         first = 0
         while first < segments:
             end = segments if epochs > 1 else min(segments, first + self._segments_per_call)

@@ -56,7 +56,7 @@ def _descend(plan: Plan, history: History) -> Outcome:
     try:
         _run_epochs(plan, history, is_hopeful=plan.engine == "native")
     except HopeFailed:
-        plan.state = State(plan.step, plan.problem)
+        plan.state = State(plan.step, plan.problem, plan.engine)
         history.restart()
         _run_epochs(plan, history, is_hopeful=False)
     return Outcome(plan.state.values(), [steps > 0 for steps in plan.state.step_counts()])

@@ -55,7 +55,7 @@ class KernelBuilder:
         self, options: Mapping[str, Any], order: Buffer | None, is_independent: bool, prefetches: bool
     ) -> Tape:
         builder, size = self.builder, int(min(options["batch"], self.edges[-1]))
-        is_single, update, lines = options["batch"] == 1, Update(builder, options), Turns(size, size)
+        is_single, update, lines = options["batch"] == 1, Update(builder, options, self.edges[-1]), Turns(size, size)
         # A group whose rows are known as the step starts keeps its gradient at hand. The others list what they touch.
         listed = [each for each in self.at if not (each.reach.is_global or (is_single and each.reach.is_one_row))]
         batch = builder.constant(1) if is_single else builder.setting("batch", size)

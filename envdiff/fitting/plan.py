@@ -62,7 +62,7 @@ class Plan:
         )
         packs = self.engine == "native" and (self.is_shuffled or self.lines is not None)
         self.step = on_lines(step, self.lines, problem.training_count + len(problem.validation), packs)
-        self.state = State(self.step, problem)
+        self.state = State(self.step, problem, self.engine)
         self.step.shadows = differentiate(self.step.builder, self.step.outputs[0]).shadows
         prune(self.step.builder.root, self.step.outputs)
 

@@ -17,25 +17,20 @@ from envdiff.tape.builder import Builder, data, state
 from envdiff.tape.nodes import Buffer, Node, Operand, Turns
 from envdiff.values import Array, aligned_zeros
 
-_VECTOR = 4  # wide rows are padded to a multiple of this
 VALUE, MOMENTUM, VARIANCE = range(3)
-
-
-def _padded(count: int) -> int:
-    return -(-count // _VECTOR) * _VECTOR
 
 
 class Group:
     """Parameters with the same reach. A last, spare row takes the touches of lookups that found nothing."""
 
-    def __init__(self, reach: Reach, members: dict[Buffer, Parameter], method: str) -> None:
-        self.reach, self.members = reach, members
+    def __init__(self, reach: Reach, members: dict[Buffer, Parameter], method: str, vector: int) -> None:
+        self.reach, self.members, self.vector = reach, members, vector
         self.columns = {buffer: number * reach.width for number, buffer in enumerate(members)}
         used = len(members) * reach.width
         self.is_wide = used > 1 or not reach.has_fixed_width
-        self.width = _padded(used) if self.is_wide else 1
+        self.width = -(-used // vector) * vector if self.is_wide else 1
         self.fields = 3 if method == "adam" else 1
-        self.tail = (_VECTOR if self.is_wide else 1) if method in ("adam", "sgd") else 0
+        self.tail = (vector if self.is_wide else 1) if method in ("adam", "sgd") else 0
         self.state = state("state", aligned_zeros((reach.row_count + 1) * (self.fields * self.width + self.tail)))
         self.grid = self.state.array.reshape(reach.row_count + 1, -1)
         self.gradient = state("gradient", aligned_zeros((reach.row_count + 1) * self.width))
@@ -73,10 +68,9 @@ class Addresses:
 
     def __init__(self, group: Group, builder: Builder) -> None:
         self.group = group
-        fixed = group.reach.has_fixed_width
-        self.width = (
-            builder.constant(group.width) if fixed else builder.setting("vectors", group.width // _VECTOR) * _VECTOR
-        )
+        self.width = builder.constant(group.width)
+        if not group.reach.has_fixed_width:  # as a product, so that the compiler sees that no lane is left over
+            self.width = builder.setting("vectors", group.width // group.vector) * group.vector
         self.stride = self.width * group.fields + group.tail
         self.turns = Turns(group.width, group.width)
 
@@ -92,13 +86,14 @@ class Addresses:
 
 
 class State:
-    def __init__(self, step: Step, problem: Problem) -> None:
+    def __init__(self, step: Step, problem: Problem, engine: str) -> None:
         self.parameters = dict(zip(step.parameters, problem.parameters, strict=True))
         sharing: dict[object, tuple[Reach, dict[Buffer, Parameter]]] = {}
         for buffer, reach in reaches(step, problem).items():
             shares = reach.width == 1 and reach.has_fixed_width and not reach.is_scattered
             sharing.setdefault(reach if shares else buffer, (reach, {}))[1][buffer] = self.parameters[buffer]
-        self.groups = [Group(reach, members, problem.method) for reach, members in sharing.values()]
+        vector = 4 if engine == "native" else 1  # wide rows are padded to a multiple of this
+        self.groups = [Group(reach, members, problem.method, vector) for reach, members in sharing.values()]
         self.group_of = {buffer: group for group in self.groups for buffer in group.members}
         self.set_values([each.start for each in problem.parameters])
 

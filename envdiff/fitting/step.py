@@ -21,7 +21,7 @@ from envdiff.tape.reverse import differentiate
 from envdiff.values import Array
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Step:
     builder: Builder
     line: Node  # the tape's inputs

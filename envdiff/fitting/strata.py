@@ -98,7 +98,7 @@ def _best_deal(
     shards: int,
     first: Array | None = None,
 ) -> tuple[Array, set[Buffer]] | None:
-    """Each line's shard, and the parameters that shards then own: for the balanced deal that leaves the fewest entries shared."""
+    """Of the balanced deal that leaves the fewest entries shared: each line's shard, and the parameters owned."""
     best, best_size = None, 0
     for reach, buffer in {found[buffer]: buffer for buffer in sorted(rows, key=lambda each: -sizes[each])}.items():
         shard = gather(_deal(_counts(rows[buffer], reach.row_count), shards), rows[buffer])

@@ -24,18 +24,19 @@ _SETTLED = 38_000  # after this many steps, the sums of the weights no longer ch
 _NEGLIGIBLE = 1e-140
 
 
-@functools.cache
-def _corrections() -> Array:
+@functools.lru_cache(8)
+def _corrections(count: int) -> Array:
     """For each count of earlier steps: what turns the first sum into a mean, then the root of the second."""
     betas = np.array([_BETA_1, _BETA_2])
-    weights = np.expm1(np.arange(1, _SETTLED + 2)[:, None] * np.log(betas)) / (betas - 1)
+    weights = np.expm1(np.arange(1, count + 1)[:, None] * np.log(betas)) / (betas - 1)
     return 1 / np.column_stack([weights[:, 0], np.sqrt(weights[:, 1])]).ravel()
 
 
 class Update:
-    def __init__(self, builder: Builder, options: Mapping[str, Any]) -> None:
-        self.builder = builder
-        self.corrections = data("corrections", _corrections()) if options["optimizer"] == "adam" else None
+    def __init__(self, builder: Builder, options: Mapping[str, Any], lines: int) -> None:
+        self.builder, count = builder, int(min(_SETTLED, options["epochs"] * lines))
+        self.oldest = builder.setting("oldest", count - 1, Kind.NUMBER)
+        self.corrections = data("corrections", _corrections(count)) if options["optimizer"] == "adam" else None
         self.rate = builder.setting("learningRate", options["learningRate"], Kind.NUMBER)
         self.l2, self.l1, self.decay = (
             builder.setting(name, options[name]) if options[name] else None for name in ("l2", "l1", "weightDecay")
@@ -46,7 +47,7 @@ class Update:
         builder, state = self.builder, at.group.state
         steps = builder.load(state, at.steps(row))
         builder.store(state, at.steps(row), steps + 1.0)
-        age = to_index(select(steps < _SETTLED, steps, _SETTLED)) * 2
+        age = to_index(select(steps < self.oldest, steps, self.oldest)) * 2
         with builder.loop(at.width, at.turns) as column:
             value, gradient = builder.load(state, at.field(row, VALUE, column)), gradient_of(column) * share
             if self.l2 is not None:

@@ -6,7 +6,7 @@ import inspect
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from envdiff.tape.nodes import Operand
 from envdiff.values import Type
@@ -14,8 +14,7 @@ from envdiff.values import Type
 Compute = TypeVar("Compute", bound=Callable[..., Any])
 
 
-@dataclass(frozen=True)
-class Rule:
+class Rule(NamedTuple):
     """A condition on a function's arguments. The test names the arguments that it needs."""
 
     test: Callable[..., Operand]

@@ -126,7 +126,7 @@ class Loops:
         with self.builder.loop(segments.count(home) - skip, segments.turns, ordered) as index:
             turn = index + skip
             line = segments.line(segments.start(home) + turn)
-            place = replace(place.pin(table, line), turns=place.turns | {segments: turn})
+            place = place.pin(table, line)._replace(turns={**place.turns, segments: turn})
             alone = Place(self.sources, {table: line}, place.live)
             for anchor in self.anchors(table)[1:]:
                 place = place.only_if(equal(alone.line(anchor), home.line(anchor)))

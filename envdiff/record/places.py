@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass, field, replace
-from typing import TypeAlias
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from types import MappingProxyType
+from typing import NamedTuple, TypeAlias
 
 from envdiff.record.sources import Sources
 from envdiff.tables.schema import SCALAR, Routes, Table
@@ -12,24 +13,23 @@ from envdiff.tape.nodes import Node
 from envdiff.tape.primitives import pair
 
 
-@dataclass(frozen=True)
-class Place:
+class Place(NamedTuple):
     """One line of each pinned table, and so of every table upstream of those."""
 
     sources: Sources
     pins: dict[Table, Node]
     live: Node  # false on a line that is filtered out, or that a lookup did not find
-    turns: dict[object, Node] = field(default_factory=dict)  # of the loops around, by what they go over
+    turns: Mapping[object, Node] = MappingProxyType({})  # of the loops around, by what they go over
 
     @property
     def routes(self) -> Routes:
         return self.sources.store.links.routes(tuple(self.pins))
 
     def pin(self, table: Table, line: Node) -> Place:
-        return replace(self, pins=self.pins | {table: line})
+        return self._replace(pins=self.pins | {table: line})
 
     def only_if(self, condition: Node) -> Place:
-        return replace(self, live=self.live & condition)
+        return self._replace(live=self.live & condition)
 
     def line(self, table: Table) -> Node:
         sources, via = self.sources, self.routes[table]

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import replace
 
 from envdiff import limits
 from envdiff.check import tree
@@ -249,7 +248,7 @@ class Recorder(Walker[Value]):
             sought = {table: [as_number(at(key, place)) for key in each] for table, each in keys.items()}
             there, found = find_line(place, variable.table, sought)
             if isinstance(local, Vector):
-                there = replace(there, pins=local.home.pins | there.pins)
+                there = there._replace(pins=local.home.pins | there.pins)
             value, fallback = self._entry(variable, there) if local is None else at(local, there), at(default, place)
             self.builder.origin = Origin(lookup.span, "the key is missing", ())
             return pick(found, value, fallback)

@@ -9,7 +9,7 @@ import numpy as np
 from envdiff.blame import cause_and_cure, excerpt, listed
 from envdiff.engines.python import Interpreter
 from envdiff.errors import EnvdiffError, Span
-from envdiff.tape.nodes import WRITES, Buffer, Form, Kind, Node, Origin, Tape, known
+from envdiff.tape.nodes import WRITES, Buffer, Form, Node, Origin, Tape, known
 from envdiff.tape.primitives import select, with_gradient_of
 
 LARGEST_GRADIENT = 1e154  # Adam squares it
@@ -50,7 +50,7 @@ class Replay:
             place = (node.detail, int(values[node.operands[0]]))
             value = self.interpreter.arrays[node.detail][place[1]]
             suspects = [node.operands[1]] if node.op is Form.STORE else [place, node.operands[1]]
-        elif node in values and node.kind is Kind.NUMBER and node.op is not Form.CONSTANT:
+        elif isinstance(values[node], float) and node.op is not Form.CONSTANT:
             value = values[node]
         else:
             return

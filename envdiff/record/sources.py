@@ -76,7 +76,7 @@ class Sources:
 
     def buffer(self, name: str, array: Array, kind: Kind) -> Buffer:
         if len(array) < _LONG or array.dtype == np.float16:
-            array = array.astype(np.int32 if kind is Kind.INDEX else kind.value, copy=False)
+            array = array.astype(np.int32 if kind is Kind.INDEX else kind.cast, copy=False)
         return data(name, array, kind)
 
     def load(self, key: Hashable, name: str, array: Callable[[], Array], kind: Kind, index: Operand) -> Node:
@@ -120,7 +120,7 @@ class Sources:
         def value(*operands: Any) -> Any:
             arguments = [self.glossary.column(type_, each) for type_, each in zip(types, operands, strict=True)]
             faults: list[Array] = []
-            result = kind.value(self.glossary.numbers(call(function, arguments, lambda lines, _: faults.append(lines))))
+            result = kind.cast(self.glossary.numbers(call(function, arguments, lambda lines, _: faults.append(lines))))
             return np.where(np.any(faults, axis=0), np.nan, result)[()] if faults else result
 
         kind = kind_of(function.result)

@@ -21,7 +21,7 @@ _INDENTATION = re.compile(r"[^\S\n]*")
 Line = list[Token]
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class _OpenBlock:
     indent: str
     holds: Callable[[Line], bool] | None = None  # for a block without indentation: whether a line is still its own

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import deque
 from dataclasses import dataclass, field
+from typing import Any
 
 from envdiff.values import Type
 
@@ -16,6 +17,10 @@ class Table:
     subset_of: Table | None = None
     has_fixed_size: bool = False  # the script says how many lines it has, whatever the data
 
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        """`SCALAR` is known by its identity, so a pickled result refers to it by name."""
+        return "SCALAR" if self is SCALAR else super().__reduce_ex__(protocol)
+
     @property
     def factors(self) -> list[Table]:
         """The tables, none of them a cross, whose combinations are this one's lines."""
@@ -26,7 +31,7 @@ SCALAR = Table("Scalar", has_fixed_size=True)
 LINE_NUMBER = "#line"  # the key of a table that has no other
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Variable:
     table: Table
     key: str  # the name in lower case; one that users cannot write starts with `#`

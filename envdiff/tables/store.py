@@ -11,7 +11,7 @@ from envdiff.tables.schema import LINE_NUMBER, SCALAR, Links, Table, Variable
 from envdiff.values import Array, Column, Type, chosen, index_dtype, zero
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Store:
     links: Links = field(default_factory=Links)
     sizes: dict[Table, int] = field(default_factory=lambda: {SCALAR: 1})

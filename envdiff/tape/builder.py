@@ -53,7 +53,7 @@ class Builder:
 
     def constant(self, value: Any, kind: Kind | None = None) -> Node:
         kind = kind or Kind.of(np.asarray(value).dtype)
-        value = kind.value(value)
+        value = kind.cast(value)
         return self._pure(Form.CONSTANT, (), kind, value, identity=(kind, value.tobytes()))
 
     def node(self, operand: Operand, kind: Kind | None = None) -> Node:
@@ -62,7 +62,7 @@ class Builder:
     def setting(self, name: str, value: Any, kind: Kind | None = None) -> Node:
         """A scalar that is read when the tape runs, so that other values reuse the same machine code."""
         kind = kind or Kind.of(np.asarray(value).dtype)
-        return self.load(data(name, np.array([value], kind.value)), 0)
+        return self.load(data(name, np.array([value], kind.cast)), 0)
 
     def apply(self, primitive: Primitive, operands: Sequence[Operand]) -> Node:
         nodes = self.as_nodes(primitive, operands)
@@ -93,7 +93,7 @@ class Builder:
         self.effect(Form.CHECK, (condition, position))
 
     def scratch(self, name: str, length: Operand, capacity: int, kind: Kind = Kind.NUMBER, fill: Any = None) -> Buffer:
-        buffer = Buffer(name, Role.SCRATCH, kind, np.empty(0, kind.value), capacity)
+        buffer = Buffer(name, Role.SCRATCH, kind, np.empty(0, kind.cast), capacity)
         self.effect(Form.LOCAL, (self.node(length, Kind.INDEX),), buffer)
         if fill is not None:
             with self.loop(length, Turns(capacity, capacity)) as index:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -23,6 +23,9 @@ class Kind(Enum):
     NUMBER = np.float64
     INDEX = np.int64  # wraps around on overflow
     BOOLEAN = np.bool_
+
+    def __init__(self, cast: type[Any]) -> None:
+        self.cast = cast
 
     @staticmethod
     def of(dtype: np.dtype[Any]) -> Kind:
@@ -51,7 +54,7 @@ WRITES = (Form.STORE, Form.ADD_TO, Form.RAISE_TO)
 PRIMITIVES: dict[str, Primitive] = {}
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, repr=False)
 class Primitive:
     """An arithmetic operation. Calling it records a node if an operand is one, and else computes."""
 
@@ -84,7 +87,7 @@ class Role(Enum):
     SCRATCH = "scratch"  # declared by a LOCAL node
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Buffer:
     """A flat array. Machine code depends on its role, kind and dtype, never on its contents or length."""
 
@@ -101,8 +104,7 @@ class Buffer:
         return self.role in (Role.DATA, Role.PARAMETER)
 
 
-@dataclass(frozen=True)
-class Origin:
+class Origin(NamedTuple):
     """The operation of the script that a node helps to compute."""
 
     span: Span
@@ -111,7 +113,7 @@ class Origin:
     is_gradient: bool = False
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Block:
     builder: Builder | None  # None once the block is closed
     depth: int
@@ -126,8 +128,7 @@ class Block:
                 yield from node.detail.body.walk()
 
 
-@dataclass(frozen=True)
-class Turns:
+class Turns(NamedTuple):
     """What is known of a loop's count, to size scratch buffers and to estimate work."""
 
     largest: int
@@ -135,7 +136,7 @@ class Turns:
     is_whole_table: bool = False  # the turn is a table's line, and every line comes
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Loop:
     body: Block
     turns: Turns
@@ -212,8 +213,7 @@ def known(operand: Operand) -> Any:
     return operand if np.ndim(operand) == 0 else None
 
 
-@dataclass(eq=False)
-class Tape:
+class Tape(NamedTuple):
     """A procedure of whole-number inputs. It returns the position given to a failed CHECK, or else -1."""
 
     root: Block

@@ -9,7 +9,7 @@ saved by the forward loop.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,8 +20,7 @@ from envdiff.tape.primitives import chain, select, with_gradient_of
 _COST_WORTH_SAVING = 8
 
 
-@dataclass(frozen=True)
-class Gradient:
+class Gradient(NamedTuple):
     shadows: dict[Buffer, Buffer]  # of the parameters that the loss depends on
     adjoints: dict[Node, Node]  # of the nodes outside loops
 
@@ -66,7 +65,7 @@ class _Reverse:
                 buffer = node.detail
                 self.shadows[buffer] = builder.scratch(f"d_{buffer.name}", node.operands[0], buffer.capacity, fill=0.0)
         for node in reversed(nodes):
-            builder.origin = node.origin and replace(node.origin, operands=node.operands, is_gradient=True)
+            builder.origin = node.origin and node.origin._replace(operands=node.operands, is_gradient=True)
             if node.op is Form.LOOP:
                 self._reverse_loop(node, block, adjoints)
             elif node.op in WRITES and node.detail in self.active:
@@ -140,7 +139,7 @@ def _save(nodes: Sequence[Node], loop: Node, block: Block, copies: dict[Node, No
     """Makes the forward loop store these nodes, and turns their copies into loads."""
     body, declarations = loop.detail.body, []
     for node in nodes:
-        buffer = Buffer("saved", Role.SCRATCH, node.kind, np.empty(0, node.kind.value), loop.detail.turns.largest)
+        buffer = Buffer("saved", Role.SCRATCH, node.kind, np.empty(0, node.kind.cast), loop.detail.turns.largest)
         declarations.append(Node(Form.LOCAL, loop.operands, Kind.NUMBER, block, buffer))
         body.nodes.append(Node(Form.STORE, (loop, node), Kind.NUMBER, body, buffer))
         copy = copies[node]

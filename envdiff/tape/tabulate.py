@@ -25,13 +25,13 @@ def tabulate(result: Node, count: int, given: Mapping[Node, Callable[[slice], Ar
     steps = _in_order(result, given)
 
     def compute(block: slice) -> Any:
-        values: dict[Node, Any] = {node: supply(block).astype(node.kind.value) for node, supply in given.items()}
+        values: dict[Node, Any] = {node: supply(block).astype(node.kind.cast) for node, supply in given.items()}
         for node in steps:
             operands = [values[operand] for operand in node.operands]
             if isinstance(node.op, Primitive):
                 values[node] = node.op.value(*operands)
             elif node.op is Form.LOAD:
-                values[node] = node.kind.value(gather(node.detail.array, np.asarray(operands[0])))
+                values[node] = node.kind.cast(gather(node.detail.array, np.asarray(operands[0])))
             elif node.op is Form.SEARCH:
                 values[node] = np.searchsorted(node.detail.array, operands[0])
             else:
