@@ -13,6 +13,9 @@ def main() -> NoReturn:
             setattr(sys, name, open(os.devnull, mode))  # noqa: SIM115
     gc.disable()  # modules and the grammar live to the end, so the collector need not walk them
     try:
+        import lark  # noqa: F401
+        import numpy  # noqa: F401  # from deep inside our own imports, these two make Python's stack thrash
+
         from envdiff import api, cli
 
         api.compile("")

@@ -63,7 +63,8 @@ class Interpreter:
 
     def _load(self, node: Node, index: int) -> Any:
         assert index >= 0
-        return node.kind.cast(self.arrays[node.detail][index])
+        value, cast = self.arrays[node.detail][index], node.kind.cast
+        return value if type(value) is cast else cast(value)
 
     def _search(self, node: Node, value: Any) -> Any:
         return np.int64(np.searchsorted(self.arrays[node.detail], value))

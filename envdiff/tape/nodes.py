@@ -68,7 +68,7 @@ class Primitive:
 
     def __call__(self, *operands: Operand) -> Operand:
         for operand in operands:
-            if isinstance(operand, Node):
+            if type(operand) is Node:
                 return operand.builder.apply(self, operands)
         return self.value(*operands)
 

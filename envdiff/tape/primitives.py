@@ -43,7 +43,7 @@ def _select(condition: Any, then: Any, otherwise: Any) -> Any:
     if isinstance(condition, np.ndarray):
         return np.where(condition, then, otherwise)
     picked = then if condition else otherwise
-    return np.float64(picked) if isinstance(picked, float) else picked  # a Python float would raise on 1 / 0
+    return np.float64(picked) if type(picked) is float else picked  # a Python float would raise on 1 / 0
 
 
 def _simplify_select(condition: Node, then: Node, otherwise: Node) -> Node | None:
