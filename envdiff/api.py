@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import operator
 import os
 from collections.abc import Callable, Mapping
@@ -32,7 +33,7 @@ class Settings(TypedDict, total=False):
     progress: Callable[[Progress], object] | None
 
 
-def _context(settings: Settings, folder: Path) -> Context:
+def _context(settings: Settings, folder: Path, runs: int = 1) -> Context:
     for name in settings.keys() - Settings.__annotations__.keys():
         raise TypeError(f"unexpected keyword {name!r}; the keywords are {', '.join(Settings.__annotations__)}")
     engine, threads = settings.get("engine", "auto"), settings.get("threads")
@@ -42,7 +43,7 @@ def _context(settings: Settings, folder: Path) -> Context:
         raise ValueError(f"threads must be at least 1, not {threads}")
     data = Path(settings.get("data") or folder).absolute()
     seed = operator.index(settings.get("seed", 0))
-    return Context(seed, engine, threads, data, settings.get("callback"), settings.get("progress"))
+    return Context(seed, engine, threads, data, settings.get("callback"), settings.get("progress"), runs)
 
 
 def _bound(inputs: Mapping[str, Any] | None, copy: bool = False) -> dict[str, Any]:
@@ -58,7 +59,7 @@ class Program:
 
     def __init__(self, source: Source, folder: Path = Path()) -> None:
         self.source, self.folder = source, folder
-        self._statements = parse(source)
+        self._statements, self._runs = parse(source), itertools.count(1)
 
     def run(self, **settings: Unpack[Settings]) -> Result:
         return self._run(Schema(), Store(), settings, is_interactive=False)
@@ -75,7 +76,7 @@ class Program:
         return explain_block(checked, Store(), _context(settings, self.folder), block, line)
 
     def _run(self, schema: Schema, store: Store, settings: Settings, is_interactive: bool) -> Result:
-        context = _context(settings, self.folder)
+        context = _context(settings, self.folder, next(self._runs))
         checked = check_script(self.source, self._statements, schema, _bound(settings.get("inputs")), is_interactive)
         script = Script(store, context)
         files = script.run_to_end(checked)

@@ -20,6 +20,7 @@ class Context(NamedTuple):
     data: Path
     callback: Callable[[Epoch], object] | None
     progress: Callable[[Progress], object] | None
+    runs: int  # of this program so far. As many may follow, and share the cost of compiling
 
     def next_stream(self, store: Store) -> int:
         """A stream of random numbers that nothing else in the run uses."""

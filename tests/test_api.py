@@ -215,3 +215,10 @@ def test_a_cell_fails_without_a_traceback(cell):
     failed = cell("%%envdiff rate\nx = rat")
     assert not failed.succeeded and "Did you mean `rate`?" in failed.stdout and "Traceback" not in failed.stdout
     assert "Did you mean `sales`?" in cell("%%envdiff sale\nx = 1").stderr
+
+
+def test_auto_compiles_a_small_fit_once_it_has_run_often():
+    program = envdiff.compile("table T = extend.range(10)\nautodiff T with\n  params a auto\n  return (a - T.N)^2")
+    results = [program.run() for _ in range(60)]
+    assert [result.fits[0].engine for result in (results[0], results[-1])] == ["python", "native"]
+    assert results[-1]["a"] == pytest.approx(results[0]["a"], rel=1e-12)

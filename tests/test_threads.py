@@ -91,3 +91,26 @@ def test_a_shard_can_run_on_a_copy_elsewhere(monkeypatch):
 def test_a_failure_in_a_shard_is_located():
     with pytest.raises(envdiff.EnvdiffError, match=r"`log\(0.5 - slope\)` is undefined in epoch 1, on line \d"):
         fitted(SCRIPT.format('mode: "parallel"').replace("(gap^2;", "(gap^2 + 0 * log(0.5 - slope);"))
+
+
+FACTORS = """
+table Users = by R.User
+table Items = by R.Item
+table K = extend.range(16)
+table UK = cross(Users, K)
+table IK = cross(Items, K)
+autodiff R epochs: 40 {} with
+  params UK.P auto(0.3, 0.1)
+  params IK.Q auto(0.3, 0.1)
+  return (sum(UK.P * IK.Q) - R.Score)^2
+"""
+
+
+def test_passing_entries_between_shards_stays_stable_over_many_epochs():
+    rng = np.random.default_rng(1)
+    user, item = rng.integers(20_000, size=500_000), rng.integers(5_000, size=500_000)
+    ratings = {"User": user, "Item": item, "Score": 2 + np.sin(user) * np.cos(item) + rng.normal(0, 0.3, len(user))}
+    default, sharded = (
+        envdiff.run(FACTORS.format(mode), inputs={"R": ratings}).fits[0].loss for mode in ("", 'mode: "parallel"')
+    )
+    assert (sharded < 1.15 * default).all()

@@ -70,7 +70,8 @@ class Plan:
         problem, root = self.problem, step.builder.root
         passes = problem.options["epochs"] if problem.takes_steps else _LBFGS_PASSES if problem.method == "lbfgs" else 1
         per_line = _WITH_GRADIENT * operations(root) + _UPDATE_OPERATIONS * touched / problem.options["batch"]
-        self.engine = engines.choose(problem.context.engine, root, passes * problem.training_count * per_line)
+        work = problem.context.runs * passes * problem.training_count * per_line
+        self.engine = engines.choose(problem.context.engine, root, work)
         if self.engine == "python":
             return step
         step = step.copied(*precompute(root, step.outputs))
