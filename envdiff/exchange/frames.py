@@ -76,9 +76,10 @@ def _from_pandas(series: Any) -> Cells:
 def _from_polars(series: Any) -> Cells:
     polars, dtype = sys.modules["polars"], series.dtype
     if dtype in (polars.String, polars.Categorical, polars.Enum):
-        distinct = series.unique().drop_nulls().cast(polars.String)
-        codes = series.cast(polars.Enum(distinct)).to_physical().cast(polars.Int32).fill_null(-1)
-        return from_codes(codes.to_numpy(), distinct.to_numpy())
+        lines, texts = series.to_frame().lazy(), polars.first()  # lazily, Polars uses all cores
+        distinct = lines.unique().drop_nulls().collect().to_series().cast(polars.String)
+        codes = lines.select(texts.cast(polars.Enum(distinct)).to_physical().cast(polars.Int32).fill_null(-1))
+        return from_codes(codes.collect().to_series().to_numpy(), distinct.to_numpy())
     if dtype == polars.Datetime:
         series = series.dt.replace_time_zone(None)  # midnight is that of the column's own zone
     if dtype in (polars.Date, polars.Datetime) or dtype.is_float():
