@@ -53,10 +53,10 @@ class MachineCode:
         self.module = llvm.parse_assembly(lowering.text, llvm.create_context())
         self.module.triple, self.module.data_layout = machine.triple, str(machine.target_data)
         self.module.verify()
-        tuning = llvm.create_pipeline_tuning_options(speed_level=1)
-        tuning.loop_vectorization = tuning.loop_unrolling = tuning.slp_vectorization = False
-        passes = llvm.create_pass_builder(machine, tuning)
-        passes.getModulePassManager().run(self.module, passes)
+        # The tape is already simplified, so only its variables need moving to registers. More passes gain no speed.
+        passes = llvm.create_new_module_pass_manager()
+        passes.add_sroa_pass()
+        passes.run(self.module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
         self.machine = machine
         self._engine = llvm.create_mcjit_compiler(self.module, machine)  # owns the code's memory
         self._engine.finalize_object()
