@@ -14,6 +14,7 @@ from envdiff.values import Array, aligned_zeros
 
 _LINE = data("line", np.zeros(1, np.int32))  # stands for the column of the lines' own numbers
 _LINES_BEYOND_THE_CACHE = 1 << 18
+_SLOTS_AT_ONCE = 2048
 
 
 def on_lines(step: Step, lines: Array | None, count: int, packs: bool) -> Step:
@@ -45,6 +46,12 @@ def _narrowed(values: Array) -> np.dtype[Any]:
     return np.dtype(np.float32) if is_exact else values.dtype
 
 
+def _in_order_of_lines(lines: Array) -> list[slice]:
+    """Pieces of the slots. Each shard's lines are spread over the table, so taking turns keeps them in the cache."""
+    starts = np.argsort(lines[::_SLOTS_AT_ONCE]) * _SLOTS_AT_ONCE
+    return [slice(start, start + _SLOTS_AT_ONCE) for start in starts.tolist()]
+
+
 def _pack(columns: list[Buffer], lines: Array | None, count: int) -> dict[Buffer, Buffer]:
     if not columns:
         return {}
@@ -52,8 +59,8 @@ def _pack(columns: list[Buffer], lines: Array | None, count: int) -> dict[Buffer
     columns = sorted(columns, key=lambda column: -stored[column].itemsize)
     dtype = np.dtype([(str(number), stored[column]) for number, column in enumerate(columns)], align=True)
     records = aligned_zeros(count, dtype)
-    for block in blocks(count):
-        chosen = block if lines is None else lines[block]
+    for block in blocks(count) if lines is None else _in_order_of_lines(lines):
+        chosen = block if lines is None else lines[block].astype(np.intp)
         for number, column in enumerate(columns):
             records[str(number)][block] = chosen if column is _LINE else column.array[chosen]
     whole = Buffer("records", Role.DATA, Kind.NUMBER, records)
