@@ -214,9 +214,10 @@ def _leading_to(loss: _Mention, narrator: _Narrator) -> list[_Mention]:
 
 
 def _text(expression: tree.Expression) -> str:
-    return (
-        f"each {expression.table.name}" if isinstance(expression, tree.Each) else " ".join(expression.span.text.split())
-    )
+    if isinstance(expression, tree.Each):
+        return f"each {expression.table.name}"
+    is_match = isinstance(expression, tree.Cases) and expression.subject is not None  # its span is its subject's
+    return "match " * is_match + " ".join(expression.span.text.split())
 
 
 def _range(values: Any) -> tuple[float, float] | None:

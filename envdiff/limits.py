@@ -36,3 +36,16 @@ def require_lines(count: float, table: str, span: Span) -> None:
             f"Table `{table}` would have {count:,.0f} lines, too many for memory: the limit is {TABLE_LINES:,}.", span
         )
     require_memory(24 * count, f"Table `{table}`, with {count:,.0f} lines,", span)
+
+
+def require_loop(turns: float, operations: float, span: Span) -> None:
+    if turns > LOOP_TURNS:
+        message = f"This loop, with those around it, would turn more than {LOOP_TURNS:,} times, which is the limit."
+        raise EnvdiffError(f"{message} For more, use `each` over a table.", span)
+    if operations > LOOP_OPERATIONS:
+        raise EnvdiffError(f"This loop would take more than {LOOP_OPERATIONS:,} operations, which is the limit.", span)
+
+
+def require_call(operations: float, function: str, span: Span) -> None:
+    if operations > CALL_OPERATIONS:
+        raise EnvdiffError(f"One call of `{function}` takes more than {CALL_OPERATIONS:,} operations, the limit.", span)

@@ -12,7 +12,6 @@ from typing import Generic, TypeVar
 
 from envdiff import limits
 from envdiff.check import tree
-from envdiff.check.assignments import too_many_turns
 from envdiff.errors import EnvdiffError, Span
 from envdiff.tables.schema import Variable
 from envdiff.values import Type, scalar
@@ -24,6 +23,8 @@ class Walker(ABC, Generic[Value]):
     def __init__(self) -> None:
         self.locals: dict[Variable, Value] = {}
         self._turns = 1.0  # of all the loops around
+        self._callers: list[str] = []
+        self._spent = 0.0  # by the outermost call, in loops that the checker could not count
 
     @abstractmethod
     def value(self, expression: tree.Expression) -> Value: ...
@@ -61,7 +62,10 @@ class Walker(ABC, Generic[Value]):
 
     def call(self, function: tree.UserFunction, arguments: Sequence[Value]) -> list[Value]:
         outer, self.locals = self.locals, dict(zip(function.parameters, arguments, strict=True))
+        self._spent = self._spent if self._callers else 0.0
+        self._callers.append(function.name)
         self.run(function.body)
+        self._callers.pop()
         inner, self.locals = self.locals, outer
         return [inner[result] for result in function.results]
 
@@ -69,8 +73,10 @@ class Walker(ABC, Generic[Value]):
         first, last = (self._whole(end) for end in (loop.first, loop.last))
         outer = self._turns
         self._turns *= max(last - first + 1, 1)
-        if self._turns > limits.LOOP_TURNS:
-            raise too_many_turns(loop.span)
+        limits.require_loop(self._turns, self._turns * loop.uncounted, loop.span)
+        if self._callers:
+            self._spent += max(last - first + 1, 0) * loop.uncounted
+            limits.require_call(self._spent, self._callers[0], loop.span)
         for turn in range(first, last + 1):
             if loop.counter:
                 counter = tree.Constant(loop.span, Type.NUMBER, (), scalar(Type.NUMBER, turn))

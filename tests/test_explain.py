@@ -53,3 +53,9 @@ def test_a_later_block_starts_from_the_earlier_fit():
 def test_what_is_not_there(choice, message):
     with pytest.raises(envdiff.EnvdiffError, match=message):
         envdiff.explain(PANEL, **choice)
+
+
+def test_a_match_is_told_from_its_subject():
+    script = "x = 2\nautodiff Scalar with\n  params a auto(3, 0)\n  k = match x with\n    1 -> a\n    .. -> a^2\n"
+    nodes = by_text(envdiff.explain(script + "  return k"))
+    assert (nodes["x"].value, nodes["match x"].value, nodes["a"].gradient) == (2, 9, 6)

@@ -333,3 +333,9 @@ def test_too_many_lines_are_refused(read, monkeypatch):
 def test_importing_loads_no_reader():
     code = "import sys, envdiff.files; print(*{'duckdb', 'python_calamine', 'xlsxwriter'} & set(sys.modules))"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, check=True).stdout.strip() == b""
+
+
+@pytest.mark.parametrize("header_end", ["\n", "\r\n"], ids=["tidy", "mixed line ends"])
+def test_spaces_beside_a_quoted_cell_are_not_part_of_it(read, header_end):
+    content = f'A,B{header_end}m,n\n"p, ""q"" ,r"  , "s,t"\na "b" ,5" \n'
+    assert read(content, "A:text B:text") == [["m", 'p, "q" ,r', 'a "b" '], ["n", "s,t", '5" ']]

@@ -13,8 +13,8 @@ TABLE = "table T = extend.range(3)\n"
 BLOCK = 'a = 1\nautodiff Scalar mode: "gradient" with\n  params a\n'
 
 
-def doubling(levels):
-    first = "def pure f0(x: number) with\n  return x\n"
+def doubling(levels, body=""):
+    first = f"def pure f0(x: number) with\n{body}  return x\n"
     return first + "".join(f"def pure f{n + 1}(x: number) with\n  return f{n}(x) + f{n}(-x)\n" for n in range(levels))
 
 
@@ -27,6 +27,7 @@ REFUSED = {
     "nested loops": ("loop 1000\n  loop 1000\n    x = 1", "would turn more"),
     "doubling functions": (doubling(50), "One call of"),
     "dear loop": (doubling(12) + "loop 90000\n  y = f12(1)", "This loop would take"),
+    "dear computed loop": (doubling(12) + "n = 90000\nloop n\n  y = f12(1)", "This loop would take"),
     "doubling text": ('x = "ab"\nloop 99\n  x = concat(x, x)', "text would be longer"),
     "squaring text": ('x = "aa"\nloop 99\n  x = replace(x, "a", x)', "text would be longer"),
     "range": ("table T = extend.range(1e12)", "too many for memory"),
@@ -55,6 +56,14 @@ def test_a_tape_has_a_limit(monkeypatch):
     monkeypatch.setattr(limits, "TAPE_OPERATIONS", 1000)
     with pytest.raises(envdiff.EnvdiffError, match="more than 1,000 operations"):
         envdiff.run(BLOCK + "  loop 90000\n    a = sin(a)\n  return a")
+
+
+def test_loops_of_computed_length_add_up_within_a_call(monkeypatch):
+    monkeypatch.setattr(limits, "CALL_OPERATIONS", 1000)
+    functions = doubling(4, "  loop abs(x)\n    y = x + x\n")
+    assert envdiff.run(functions + "loop 20\n  y = f0(100)")["y"] == 100
+    with pytest.raises(envdiff.EnvdiffError, match="One call of `f4`"):
+        envdiff.run(functions + "y = f4(100)")
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces this cap")

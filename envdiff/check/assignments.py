@@ -159,20 +159,12 @@ def _loop(loop: ast.Loop, scope: Scope) -> list[tree.Statement]:
     for key, variable in before.items():
         if scope.variables[key] != variable:
             raise EnvdiffError(f"`{variable}` is a {variable.type}, and must stay one in this loop.", span)
+    uncounted = per_turn = scope.run.operations - operations
     if isinstance(first, tree.Constant) and isinstance(last, tree.Constant):
-        turns = float(last.value.values - first.value.values) + 1
-        if turns > limits.LOOP_TURNS:
-            raise too_many_turns(span)
-        scope.run.operations += (scope.run.operations - operations) * max(turns - 1, 0)
-        if scope.run.operations - operations > limits.LOOP_OPERATIONS:
-            message = f"This loop would take more than {limits.LOOP_OPERATIONS:,} operations, which is the limit."
-            raise EnvdiffError(message, span)
-    return [tree.Repeat(span, counter if loop.counter else None, first, last, tuple(body))]
-
-
-def too_many_turns(span: Span) -> EnvdiffError:
-    message = f"This loop, with those around it, would turn more than {limits.LOOP_TURNS:,} times, which is the limit."
-    return EnvdiffError(f"{message} For more, use `each` over a table.", span)
+        turns, uncounted = float(last.value.values - first.value.values) + 1, 0
+        limits.require_loop(turns, turns * per_turn, span)
+        scope.run.operations += per_turn * max(turns - 1, 0)
+    return [tree.Repeat(span, counter if loop.counter else None, first, last, tuple(body), uncounted)]
 
 
 @checks(ast.Branch)

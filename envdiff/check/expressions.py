@@ -204,7 +204,5 @@ def _user_call(
         raise EnvdiffError(f"`{function.name}` takes ({expected}), but it is given ({given}).", span)
     with scope.nested(span, function.depth):
         scope.run.operations += function.operations
-    if function.operations > limits.CALL_OPERATIONS:
-        message = f"One call of `{function.name}` takes more than {limits.CALL_OPERATIONS:,} operations, the limit."
-        raise EnvdiffError(message, span)
+    limits.require_call(function.operations, function.name, span)
     return tree.Call(span, function.results[0].type, tables_of(scope, arguments), function, arguments)

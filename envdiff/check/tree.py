@@ -178,6 +178,7 @@ class Repeat(NamedTuple):
     first: Expression
     last: Expression
     body: Block
+    uncounted: float  # the operations of one turn, if the checker could not count the turns
 
 
 class Branch(NamedTuple):

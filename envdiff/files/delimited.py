@@ -39,11 +39,11 @@ def read(request: Request, database: Any) -> Cells:
                 path.write_text(dialect.below(header), "utf-8", "replace", newline="")
             is_loaded = _load(database, _split(dialect, path, skip, header), request, positions, favours_point)
         if not is_loaded:
-            rows = ([row.cells[position] for position in positions] for row in dialect.body(header))
+            rows = ([row.cells[position] for position in positions] for row in dialect.tightened().body(header))
             load_rows(database, rows, len(positions))
 
     def place(line: int) -> str:
-        row = next(islice(dialect.rows(header.last_line), line, None), None)
+        row = next(islice(dialect.tightened().rows(header.last_line), line, None), None)
         return f"line {row.line}" if row else f"row {line + 1} below the header"
 
     return Cells(request, database, place, dialect.last_cells(), favours_point)

@@ -76,6 +76,13 @@ class Dialect:
                     raise self.request.error(self._ragged(header, row), f"line {row.line}")
                 yield row
 
+    def tightened(self) -> Dialect:
+        """Without the spaces that DuckDB overlooks beside a quoted cell, so that both give the same cells."""
+        if not self.request.settings.quotes or (' "' not in self.text and '" ' not in self.text):
+            return self
+        inner = rf"[^{re.escape(self.separator)}\r\n]"
+        return replace(self, text=re.sub(rf'(?<!{inner}) ?("[^"]*+(?:""[^"]*+)*+") *(?!{inner})', r"\1", self.text))
+
     def below(self, header: Row) -> str:
         return self.text[next(islice(_LINE.finditer(self.text), header.last_line - 1, None)).end() :]
 
