@@ -77,7 +77,7 @@ def _first_run(lines: int, engine: str) -> float:
 def engines() -> Rows:
     """Each run is its process's first, as on the command line."""
     yield "steps", "python, ms", "native", "auto", "auto / the better"
-    for lines in (10, 50, 100, 200, 400, 1_000, 3_000):
+    for lines in (10, 50, 70, 100, 300, 3_000):
         times = [
             min(in_new_process(_first_run, lines, each) for _ in range(3)) for each in ("python", "native", "auto")
         ]

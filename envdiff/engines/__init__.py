@@ -14,9 +14,9 @@ ENGINES = ("auto", "python", "native")
 # Takes the tape's inputs; returns the position of a failed check, or -1. For one thread at a time.
 Runner = Callable[..., int]
 
-_PYTHON_SECONDS_PER_NODE = 0.4e-6
-_IMPORT_SECONDS = 0.06
-_COMPILE_SECONDS = 0.025
+_PYTHON_SECONDS_PER_NODE = 0.6e-6
+_IMPORT_SECONDS = 0.028
+_COMPILE_SECONDS = 0.028
 _COMPILE_SECONDS_PER_NODE = 60e-6
 
 

@@ -27,7 +27,7 @@ _SECONDS_PER_CELL = 0.001  # less is not worth handing to a thread
 _SECONDS_PER_MERGED_ENTRY = 30e-9
 _MOST_ROUNDS = 64
 _FEWEST_LINES_PER_CELL = 64
-_RUNS_PER_SHARD = 32  # rows are dealt in runs, so that threads seldom share a cache line
+_RUNS_PER_SHARD = _ROWS_PER_RUN = 32  # rows are dealt in runs: many for balance, and long for the cache
 _TOLERATED_IMBALANCE = 1.1
 
 
@@ -101,10 +101,8 @@ def _best_deal(
     """Of the balanced deal that leaves the fewest entries shared: each line's shard, and the parameters owned."""
     best, best_size = None, 0
     for reach, buffer in {found[buffer]: buffer for buffer in sorted(rows, key=lambda each: -sizes[each])}.items():
-        shard = gather(_deal(_counts(rows[buffer], reach.row_count), shards), rows[buffer])
-        cells = shard if first is None else (shard - first) % shards * np.int16(shards) + first
-        loads = _counts(cells, shards if first is None else shards**2).reshape(-1, shards)
-        if loads.max(axis=1).sum() * shards > _TOLERATED_IMBALANCE * len(shard):
+        shard = _balanced_deal(rows[buffer], reach.row_count, shards, first)
+        if shard is None:
             continue
         owned = {each for each in rows if found[each] == reach or _is_owned(rows[each], found[each].row_count, shard)}
         if (size := sum(sizes[each] for each in owned)) > best_size:
@@ -112,9 +110,21 @@ def _best_deal(
     return best
 
 
-def _deal(loads: Array, shards: int) -> Array:
+def _balanced_deal(rows: Array, row_count: int, shards: int, first: Array | None) -> Array | None:
+    """Each line's shard. Two threads fight over the cache line where their rows meet, so long runs are tried first."""
+    row_loads = _counts(rows, row_count)
+    for runs in sorted({min(_RUNS_PER_SHARD, 1 + row_count // (shards * _ROWS_PER_RUN)), _RUNS_PER_SHARD}):
+        shard = gather(_deal(row_loads, shards, runs), rows)
+        cells = shard if first is None else (shard - first) % shards * np.int16(shards) + first
+        loads = _counts(cells, shards if first is None else shards**2).reshape(-1, shards)
+        if loads.max(axis=1).sum() * shards <= _TOLERATED_IMBALANCE * len(shard):
+            return shard
+    return None
+
+
+def _deal(loads: Array, shards: int, runs_per_shard: int) -> Array:
     """Each row's shard. The heaviest run of rows goes to the lightest shard, and so on."""
-    shares = (np.cumsum(loads) - loads) * (shards * _RUNS_PER_SHARD) // loads.sum()
+    shares = (np.cumsum(loads) - loads) * (shards * runs_per_shard) // loads.sum()
     runs = np.unique(shares, return_inverse=True)[1]
     weights = np.bincount(runs, loads)
     lightest, dealt = [(0.0, shard) for shard in range(shards)], np.zeros(len(weights), np.int8)

@@ -84,8 +84,9 @@ class Memory:
         return self.writer.let(f"call double @llvm.vector.reduce.fmaximum({typed})")
 
     def prefetch(self, buffer: Buffer, index: Value) -> None:
+        will_write = int(not buffer.is_constant)
         for address in self._addresses(buffer, index)[0]:
-            self.writer.do(f"call void @llvm.prefetch(ptr {address}, i32 0, i32 3, i32 1)")
+            self.writer.do(f"call void @llvm.prefetch(ptr {address}, i32 {will_write}, i32 3, i32 1)")
 
     def _addresses(self, buffer: Buffer, index: Value) -> tuple[list[str], bool]:
         """One address, or one for each lane; and whether the one starts a run with an entry for each lane."""
