@@ -114,3 +114,14 @@ def test_passing_entries_between_shards_stays_stable_over_many_epochs():
         envdiff.run(FACTORS.format(mode), inputs={"R": ratings}).fits[0].loss for mode in ("", 'mode: "parallel"')
     )
     assert (sharded < 1.15 * default).all()
+
+
+@pytest.mark.parametrize("wall", [0, 100])
+def test_a_shared_parameter_from_far_away_does_not_overshoot_its_domain(wall):
+    script = f"""
+autodiff Sales mode: "parallel" with
+  params spread auto({wall + 3000}, 0)
+  return -loglikelihood.normal(0, spread - {wall}, 3 * Sales.X)"""
+    result = fitted(script)
+    assert result["spread"] - wall == pytest.approx(3, rel=0.1)
+    assert np.diff(result.fits[0].loss).max() < 0.01

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -54,6 +54,9 @@ class Merge:
     Each entry moves by the mean of the moves of the shards that touched it, weighted by how often they did. Far from
     the optimum that makes the progress of one shard only, so an entry that keeps its direction from round to round
     gains speed, up to the sum of the moves. Once it turns back, it returns to the mean.
+
+    That extra move goes where no shard has been. So it stops halfway to 0 or to a bound, where a loss often ends, and
+    is taken back if the next round fails.
     """
 
     def __init__(self, group: Group, shards: int) -> None:
@@ -63,6 +66,7 @@ class Merge:
         self.copies[:] = group.state.array
         self._gains, self._last_moves = (np.ones((len(group.grid), group.width)) for _ in range(2))
         self._last_moves[:] = 0
+        self._extra = np.zeros_like(self._gains)
 
     def __call__(self) -> None:
         group, width = self.group, self.group.width
@@ -75,12 +79,26 @@ class Merge:
         grown = np.where(moves * self._last_moves > 0, self._gains * _GAIN_GROWTH, 1)
         self._gains = np.where(total > 0, np.minimum(grown, most), self._gains)
         self._last_moves = np.where(total > 0, moves, self._last_moves)
-        moves *= self._gains
         group.grid += change
-        lower, upper = (None if bound is None else bound[0].array.reshape(-1, width) for bound in group.bounds)
-        if lower is not None or upper is not None:
-            np.clip(group.grid[:, :width], lower, upper, out=group.grid[:, :width])
+        values, bounds = group.grid[:, :width], [each and each[0].array.reshape(-1, width) for each in group.bounds]
+        lower, upper = (side * np.inf if bound is None else bound for side, bound in zip((-1, 1), bounds, strict=True))
+        np.clip(values, lower, upper, out=values)  # against rounding
+        floor, ceiling = (
+            np.maximum(lower, np.where(values > 0, 0, -np.inf)),
+            np.minimum(upper, np.where(values < 0, 0, np.inf)),
+        )
+        self._extra = np.clip(moves * (self._gains - 1), (floor - values) / 2, (ceiling - values) / 2)
+        values += self._extra
         self.copies[:] = group.state.array
+
+    def retreat(self) -> bool:
+        """Takes back the last extra move, and the round since. False if there was none."""
+        if not self._extra.any():
+            return False
+        self.group.grid[:, : self.group.width] -= self._extra
+        self._extra[:], self._gains[:], self._last_moves[:] = 0, 1, 0
+        self.copies[:] = self.group.state.array
+        return True
 
 
 class ParallelDescent(Descent):
@@ -116,12 +134,18 @@ class ParallelDescent(Descent):
         for done, number in enumerate(order.tolist(), 1):
             first = number * len(self.shards)
             tasks = [functools.partial(shard, first + n, first_epoch) for n, shard in enumerate(self.shards)]
-            for shard, outcome in enumerate(self.plan.workers.run(tasks, self.epoch_seconds / rounds)):
-                if outcome.failure >= 0:
+            failures = self._round(tasks, rounds)
+            if max(failures) >= 0 and sum(merge.retreat() for merge in self.merges):
+                failures = self._round(tasks, rounds)
+            for shard, failure in enumerate(failures):
+                if failure >= 0:
                     for merge in self.merges:
                         merge.group.state.array[:] = merge.copies[shard]
-                    raise self.failure(outcome.failure, first_epoch)
+                    raise self.failure(failure, first_epoch)
             for merge in self.merges:
                 merge()
             self.history.report(done % rounds / rounds)
         return self.means(1)
+
+    def _round(self, tasks: Sequence[Callable[[], Outcome]], rounds: int) -> list[int]:
+        return [outcome.failure for outcome in self.plan.workers.run(tasks, self.epoch_seconds / rounds)]
