@@ -11,11 +11,11 @@ from envdiff import engines
 from envdiff.check import tree
 from envdiff.engines.workers import Workers
 from envdiff.errors import EnvdiffError
+from envdiff.record.faults import as_number
 from envdiff.record.places import Value, at
 from envdiff.record.recorder import Recorder
 from envdiff.record.replay import Replay
 from envdiff.record.scans import Scan
-from envdiff.record.sources import as_number
 from envdiff.tables.schema import SCALAR, Table
 from envdiff.tape.builder import state
 from envdiff.tape.cost import native_seconds, operations

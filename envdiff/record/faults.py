@@ -1,16 +1,42 @@
-"""A fault on a tape is a NaN, which counts only if it reaches a result.
+"""A fault on a tape, such as a missing key or a broken rule, is a NaN, which counts only if it reaches a result.
 
-So a boolean that may be at fault is held as a number: 1, 0 or NaN.
+Plain arithmetic passes it on. Whatever else could drop it, as a comparison would, adds it back to its own result. So a
+boolean that may be at fault is held as a number: 1, 0 or NaN.
 """
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable
 
-from envdiff.record.sources import as_number
-from envdiff.tape.nodes import Kind, Node, Primitive, known
-from envdiff.tape.primitives import equal, select
+from envdiff.tape.builder import Builder
+from envdiff.tape.nodes import WRITES, Buffer, Form, Kind, Node, Primitive, known
+from envdiff.tape.primitives import equal, select, to_number
 from envdiff.values import Type
+
+
+class WatchfulBuilder(Builder):
+    """Notes where a fault can get to, so that all other nodes are spared the tests."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.suspects: set[Node | Buffer] = set()
+
+    def _append(self, node: Node) -> Node:
+        if node.op in WRITES:
+            self.suspects.update([node.detail] if node.operands[1] in self.suspects else ())
+        elif node.kind is Kind.NUMBER and self._is_suspect(node):
+            self.suspects.add(node)
+        return super()._append(node)
+
+    def _is_suspect(self, node: Node) -> bool:
+        if isinstance(node.op, Primitive):  # a function of text has no machine code, and may refuse its argument
+            return node.op.lowering is None or not self.suspects.isdisjoint(node.operands)
+        return math.isnan(node.detail) if node.op is Form.CONSTANT else node.detail in self.suspects
+
+
+def as_number(node: Node) -> Node:
+    return to_number(node) if node.kind is Kind.BOOLEAN else node
 
 
 def truth(boolean: Node) -> Node:
@@ -19,11 +45,9 @@ def truth(boolean: Node) -> Node:
 
 def faults_of(node: Node, type_: Type) -> list[Node]:
     """A number that is NaN if the node is at fault and else 0; or nothing, if it cannot be."""
-    if type_ is Type.BOOLEAN:
-        may_fail = node.kind is Kind.NUMBER
-    else:  # as outside a block, a NaN from plain arithmetic may be compared
-        has_rules = node.origin is not None and bool(getattr(node.origin.function, "rules", ()))
-        may_fail = isinstance(node.op, Primitive) and (type_ is not Type.NUMBER or has_rules)
+    builder = node.builder
+    assert isinstance(builder, WatchfulBuilder)
+    may_fail = node.kind is Kind.NUMBER if type_ is Type.BOOLEAN else node in builder.suspects
     return [select(equal(node, node), 0.0, node)] if may_fail else []
 
 

@@ -153,12 +153,16 @@ class Loops:
                 if other is not SCALAR and store.links.reaches(table, other):
                     given[self.home.line(other)] = store.lines(table, other).__getitem__
         try:
-            return tabulate(node, size, given)
+            keys = tabulate(node, size, given)
         except NotData:
             message = f"Here a key must follow from the data on the lines of `{table.name}` alone"
             raise EnvdiffError(
                 f"{message}: not from a parameter, a draw, an aggregate or a kept variable.", span
             ) from None
+        kept = store.kept(table)
+        for faulty in np.flatnonzero(np.isnan(keys) & (True if kept is None else kept))[:1]:
+            raise EnvdiffError(f"This key has no value on line {faulty + 1:,} of `{table.name}`.", span)
+        return keys
 
 
 class Slots:

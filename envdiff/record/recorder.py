@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, nullcontext
 
 from envdiff import limits
 from envdiff.check import tree
 from envdiff.errors import EnvdiffError, Span
-from envdiff.record.faults import faults_of, pick, spoiled, truth
+from envdiff.record.faults import as_number, faults_of, pick, spoiled, truth
 from envdiff.record.lookups import find_line
 from envdiff.record.loops import Loops, Slots
 from envdiff.record.places import Place, Value, Vector, at, depth_of
 from envdiff.record.reductions import Reduction
 from envdiff.record.scans import record_each
-from envdiff.record.sources import Sources, as_number
+from envdiff.record.sources import Sources
 from envdiff.tables.keys import sort_key
 from envdiff.tables.schema import LINE_NUMBER, Table, Variable
 from envdiff.tables.store import Store
@@ -27,7 +27,11 @@ from envdiff.values import Array, Type
 from envdiff.walker import Walker, never_assigned
 
 _DEEPEST_RECIPE = 40  # a deeper vector is computed and stored, so that nothing recurses on a script's length
-_LOSE_A_NAN = {Type.BOOLEAN, Type.TEXT}
+_PASS_ON_A_NAN = {"+", "-", "*", "/"}
+
+
+def _faults(operands: Iterable[tuple[Node, Type]]) -> list[Node]:
+    return [fault for node, type_ in operands for fault in faults_of(node, type_)]
 
 
 class Recorder(Walker[Value]):
@@ -172,10 +176,7 @@ class Recorder(Walker[Value]):
                 result = self.sources.text_function(function, [type_ for _, type_ in given])(*operands)
             else:
                 result = function.compute(stream(place), *operands) if stream else function.compute(*operands)
-            # Arithmetic passes a NaN on by itself. What takes or gives a boolean or a text does not.
-            passed_on = [
-                fault for node, type_ in given if {type_, call.type} & _LOSE_A_NAN for fault in faults_of(node, type_)
-            ]
+            passed_on = [] if function.name in _PASS_ON_A_NAN else _faults(given)
             broken = [select(function.test(rule, operands), 0.0, math.nan) for rule in function.rules]
             return spoiled(self.builder.node(result), [*passed_on, *broken])
 
@@ -233,9 +234,10 @@ class Recorder(Walker[Value]):
         reduction = Reduction(aggregate, loops, value, when, by, order)
 
         def compute(place: Place) -> Node:
-            keys, fallback = [as_number(at(key, place)) for key in sought], at(default, place)
+            keys, fallback = [at(key, place) for key in sought], at(default, place)
             self.builder.origin = origin
-            return reduction.result(place, keys, fallback)
+            faults = _faults(zip(keys, (key.type for key in aggregate.at), strict=True))
+            return spoiled(reduction.result(place, list(map(as_number, keys)), fallback), faults)
 
         return self.lift(aggregate.tables, compute, default, *sought)
 
@@ -251,7 +253,9 @@ class Recorder(Walker[Value]):
                 there = there._replace(pins=local.home.pins | there.pins)
             value, fallback = self._entry(variable, there) if local is None else at(local, there), at(default, place)
             self.builder.origin = Origin(lookup.span, "the key is missing", ())
-            return pick(found, value, fallback)
+            types = (key.type for _, each in lookup.keys for key in each)
+            given = (at(key, place) for each in keys.values() for key in each)
+            return spoiled(pick(found, value, fallback), _faults(zip(given, types, strict=True)))
 
         operands = [*(key for each in keys.values() for key in each), default, *([] if local is None else [local])]
         value = self.lift(lookup.tables, compute, *operands)

@@ -8,10 +8,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from envdiff.check import tree
-from envdiff.record.faults import faults_of, pick, spoiled, truth
+from envdiff.record.faults import as_number, faults_of, pick, spoiled, truth
 from envdiff.record.loops import Loops, Slots
 from envdiff.record.places import Place, Value, at
-from envdiff.record.sources import as_number
 from envdiff.tables.keys import Groups
 from envdiff.tables.schema import Table
 from envdiff.tape.nodes import Buffer, Form, Kind, Node, known

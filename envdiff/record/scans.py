@@ -7,12 +7,13 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from envdiff.check import tree
+from envdiff.record.faults import as_number, faults_of, spoiled
 from envdiff.record.loops import Loops, Slots
 from envdiff.record.places import Place, Value, at
-from envdiff.record.sources import as_number
 from envdiff.tables.schema import Table, Variable
 from envdiff.tape.nodes import Buffer, Kind, Node, Operand
 from envdiff.tape.primitives import select
+from envdiff.values import Type
 
 if TYPE_CHECKING:
     from envdiff.record.recorder import Recorder
@@ -84,11 +85,17 @@ class Scan:
             earlier = {kept.variable: kept.read(turn) for kept in self.keeps}
             recorder.locals = recorder.locals | earlier
             recorder.run(each.body)
-            yield turn, [recorder.value(result) for result in each.results]
+            yield turn, [self._with_faults_of_keeps(result) for result in each.results]
             for kept in sorted(self.keeps, key=lambda kept: not kept.has_rows):  # a row's recipe may read the others
                 kept.write(turn + 1, recorder.locals[kept.variable], earlier[kept.variable], place.live)
         recorder.place, recorder.known, recorder.locals, recorder.stream = outer
         recorder.locals.update({kept.variable: kept.read(self.count) for kept in self.keeps})
+
+    def _with_faults_of_keeps(self, result: tree.Expression) -> Value:
+        """The next turn was recorded before it could know that a kept value may be at fault, so this turn tells."""
+        value, kept = self.recorder.value(result), [self.recorder.locals[each] for each in self.each.keeps]
+        faults = [fault for node in kept if isinstance(node, Node) for fault in faults_of(node, Type.NUMBER)]
+        return self.recorder.lift(result.tables, lambda place: spoiled(at(value, place), faults), value)
 
     def store(self, results: Sequence[Value], buffers: Sequence[Buffer], index: Callable[[Place], Node]) -> None:
         with self.recorder.loops.over([self.each.target]) as place:

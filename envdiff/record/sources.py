@@ -9,13 +9,14 @@ import numpy as np
 
 from envdiff.blockwise import gather
 from envdiff.library import Function
+from envdiff.record.faults import WatchfulBuilder
 from envdiff.tables.calling import call
 from envdiff.tables.keys import Groups
 from envdiff.tables.schema import Table, Variable
 from envdiff.tables.store import Store
-from envdiff.tape.builder import Builder, data
+from envdiff.tape.builder import data
 from envdiff.tape.nodes import Buffer, Kind, Node, Operand, Primitive
-from envdiff.tape.primitives import equal, select, to_number
+from envdiff.tape.primitives import equal, select
 from envdiff.values import Array, Column, Type, coded_text
 
 Made = TypeVar("Made")
@@ -28,10 +29,6 @@ _TEXT_FUNCTION_COST = 1000
 
 def kind_of(type_: Type) -> Kind:
     return Kind.BOOLEAN if type_ is Type.BOOLEAN else Kind.NUMBER
-
-
-def as_number(node: Node) -> Node:
-    return to_number(node) if node.kind is Kind.BOOLEAN else node
 
 
 def is_size_compiled_in(table: Table, size: int) -> bool:
@@ -65,7 +62,7 @@ class Glossary:
 class Sources:
     def __init__(self, store: Store) -> None:
         self.store = store
-        self.builder = Builder()
+        self.builder = WatchfulBuilder()
         self.glossary = Glossary()
         self._made: dict[Hashable, Any] = {}
 
