@@ -11,6 +11,7 @@ import openpyxl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+import xlsxwriter
 
 from envdiff import limits
 from envdiff.errors import EnvdiffError, Source, Span
@@ -339,3 +340,23 @@ def test_importing_loads_no_reader():
 def test_spaces_beside_a_quoted_cell_are_not_part_of_it(read, header_end):
     content = f'A,B{header_end}m,n\n"p, ""q"" ,r"  , "s,t"\na "b" ,5" \n'
     assert read(content, "A:text B:text") == [["m", 'p, "q" ,r', 'a "b" '], ["n", "s,t", '5" ']]
+
+
+def test_a_quoted_empty_cell_is_a_line_of_a_one_column_file(read):
+    assert read('A\n1\n""\n\n3\n', "A:number?") == [[1, 0, 3]]
+    with pytest.raises(EnvdiffError, match="line 3.*empty"):
+        read(None, "A:number")
+
+
+def test_a_formula_that_was_never_computed_is_refused(read, tmp_path):
+    with pytest.raises(EnvdiffError, match="row 2, column `B`.*never computed"):
+        read({"Sheet": [["A", "B"], [1, "=A2*2"]]}, "A:number B:number?", "t.xlsx")
+    assert read(None, "A:number", "t.xlsx") == [[1]]
+    with xlsxwriter.Workbook(tmp_path / "t.xlsx") as book:  # which saves 0 unless it is told the value
+        sheet = book.add_worksheet()
+        sheet.write_row(0, 0, ["A", "B"])
+        sheet.write_formula(1, 0, "=1+1", value=2)
+        sheet.write_formula(1, 1, "=A2*2")
+    assert read(None, "A:number", "t.xlsx") == [[2]]
+    with pytest.raises(EnvdiffError, match="never computed"):
+        read(None, "B:number", "t.xlsx")

@@ -96,7 +96,9 @@ def _stored_dates(cells: Cells, column: int) -> Array:
             line = start + int(np.argmax(wrong))
             if not (text := cells.text(column, line)):
                 raise cells.empty_error(column, line)
-            raise cells.error(column, line, f"{shown(text)} {dates.fault(text, field.type)}")
+            is_zoned = "TIME ZONE" in cells.types[column]
+            hint = " Parquet holds a time with a zone in UTC, so save the column as dates." * is_zoned
+            raise cells.error(column, line, f"{shown(text)} {dates.fault(text, field.type)}{hint}")
         return dates.from_days(np.where(part == empty, 0, part), field.type)
 
     return cells.gather(f"CASE WHEN {is_day} THEN {days} WHEN {cell} IS NULL THEN {empty} ELSE {faulty} END", finish)

@@ -89,9 +89,8 @@ def _suits_duckdb(dialect: Dialect) -> bool:
     if "\r" in dialect.text and re.search(r"\r(?!\n)|\n(?<!\r\n)", dialect.text):  # mixed line ends can lose rows
         return False
     # It cannot tell a row of `""` from an empty row.
-    return not (
-        request.only_text and re.search(rf'[\r\n][{re.escape(dialect.separator)}{BLANK}]*"[{BLANK}]*"', dialect.text)
-    )
+    only_quotes = rf'[\r\n][{re.escape(dialect.separator)}{BLANK}]*"[{BLANK}]*"'
+    return not (dialect.counts_quotes and re.search(only_quotes, dialect.text))
 
 
 def _is_skippable(dialect: Dialect, header: Row) -> bool:

@@ -35,6 +35,12 @@ class Dialect:
     text: str
     separator: str
     padded: bool = False  # a space follows each separator
+    has_one_column: bool = False
+
+    @property
+    def counts_quotes(self) -> bool:
+        """Whether a row of `""` is a line of empty cells, as it is where that line has no other way to be written."""
+        return self.has_one_column or self.request.only_text
 
     def rows(self, after: int, until: int | None = None, strict: bool = False) -> Iterator[Row]:
         """The rows that are not empty, between two physical lines."""
@@ -50,11 +56,11 @@ class Dialect:
         reader = csv.reader(
             lines(), delimiter=self.separator, quoting=quoting, skipinitialspace=self.padded, strict=strict
         )
-        line, only_text = after + 1, self.request.only_text
+        line, counts_quotes = after + 1, self.counts_quotes
         try:
             for cells in reader:
                 source = "".join(taken)
-                if "".join(cells).strip(BLANK) or (only_text and '"' in source):
+                if "".join(cells).strip(BLANK) or (counts_quotes and '"' in source):
                     yield Row(line, line + len(taken) - 1, cells, source)
                 line += len(taken)
                 taken.clear()
@@ -118,6 +124,7 @@ def find_header(request: Request, text: str) -> tuple[Dialect, Row]:
         rows = (row for row in dialect.head() if row.line >= header.line)
         padded = dialect.padded or all(_is_padded(row, dialect.separator) for row in rows)
         return replace(dialect, padded=padded), header
+    dialect = replace(dialect, has_one_column=True)
     if not request.only_text and not request.settings.separator:
         return replace(dialect, separator="\t"), header  # with one column, a comma is part of the number or date
     return dialect, header

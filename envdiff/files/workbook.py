@@ -14,6 +14,7 @@ from envdiff.errors import EnvdiffError, Span, suggest
 from envdiff.files import headers
 from envdiff.files.cells import Cells, load_rows
 from envdiff.files.request import Field, Request, shown
+from envdiff.files.uncomputed import uncomputed_cells
 from envdiff.spelling import first_day, spell, spell_all
 from envdiff.values import Column, Type
 
@@ -34,10 +35,20 @@ def read(request: Request, database: Any) -> Cells:
     positions = headers.positions(request, sheet.names, f"{where}{sheet.header}")
     rows = sheet.rows[: max(0, len(sheet.rows) - (request.settings.footer or 0))]
     columns = list(zip(request.fields, positions, strict=True))
+    _require_computed(request, sheet, dict(zip(positions, request.fields, strict=True)), where)
     texts = ([_cell(request, field, row[at], f"{where}{number}") for field, at in columns] for number, row in rows)
     load_rows(database, texts, len(columns))
     last_row = [_spelled(cell) for _, row in rows[-1:] for cell in row]
     return Cells(request, database, lambda line: f"{where}{rows[line][0]}", last_row)
+
+
+def _require_computed(request: Request, sheet: _Sheet, fields: dict[int, Field], where: str) -> None:
+    rows = dict(sheet.rows)
+    end = sheet.rows[-footer:][0][0] if (footer := request.settings.footer) and rows else _MOST_ROWS + 1
+    for number, at in uncomputed_cells(request.path):
+        if sheet.header < number < end and at in fields and (number not in rows or rows[number][at] in (None, 0)):
+            problem = "the cell's formula was never computed. Open the workbook in a spreadsheet, and save it."
+            raise request.error(problem, f"{where}{number}", fields[at])
 
 
 def _sheets(request: Request) -> Iterator[_Sheet]:
