@@ -43,6 +43,8 @@ def _context(settings: Settings, folder: Path, runs: int = 1) -> Context:
         raise ValueError(f"threads must be at least 1, not {threads}")
     data = Path(settings.get("data") or folder).absolute()
     seed = operator.index(settings.get("seed", 0))
+    if not 0 <= seed < 2**64:
+        raise ValueError(f"seed must be at least 0 and below 2**64, not {seed}")
     return Context(seed, engine, threads, data, settings.get("callback"), settings.get("progress"), runs)
 
 

@@ -12,7 +12,7 @@ from envdiff.errors import Span
 from envdiff.library import Function
 
 _LONGEST_EXCERPT = 60
-_KEEP_IN_RANGE = "Bound the parameters (`in [0.001 ..]`), or guard the operation with `if` or `max`."
+_KEEP_IN_RANGE = "Guard the operation with `if` or `max`, or bound any parameter that it uses."
 _CAUSES = {
     "/": ("division by zero", "Use `/.`, which gives 0 there, or keep the divisor away from 0."),
     "mod": ("division by zero", "Keep the divisor away from 0."),
@@ -48,6 +48,8 @@ def cause_and_cure(function: Function | None, operands: Sequence[Any]) -> tuple[
         return _OVERFLOW
     if function.name == "^" and (operands[0] == 0 or (operands[0] < 0 and operands[1] != math.floor(operands[1]))):
         return "division by zero" if operands[0] == 0 else "a negative number has no fractional power", _KEEP_IN_RANGE
+    if function.name == "log" and len(operands) == 2 and operands[0] > 0:
+        return "a logarithm's base must be above 0, and not 1", _KEEP_IN_RANGE
     if function.name.startswith("loglikelihood."):
         return "this observation is impossible under these arguments", _KEEP_IN_RANGE
     if function.on_python_values:

@@ -164,9 +164,7 @@ def _load(file: str) -> api.Program:
 def _warn_of_unused(options: argparse.Namespace, programs: Sequence[api.Program], screen: Screen) -> None:
     if not options.set:
         return
-    from envdiff.repl.mentions import nodes_of
-
-    nodes = (node for program in programs for node in nodes_of(parse(program.source)))
+    nodes = (node for program in programs for node in ast.nodes_of(parse(program.source)))
     names = {node.name.key: node.name.text for node in nodes if isinstance(node, ast.Reference)}
     for name in _inputs(options) or ():
         if name.lower() not in names:
@@ -195,11 +193,10 @@ def _run(options: argparse.Namespace, screen: Screen) -> int:
 def _page_file(path: Path, program: api.Program) -> AbstractContextManager[list[str]]:
     """Finds now what would otherwise stop the page only after the fit."""
     from envdiff.display import figures
-    from envdiff.repl.mentions import nodes_of
 
     if path.is_file() and path.resolve().suffix.lower() not in (".html", ".htm"):
         raise EnvdiffError(f"`--html {path}` would replace a file that is not a page. Give a name such as report.html.")
-    for node in nodes_of(parse(program.source)):
+    for node in ast.nodes_of(parse(program.source)):
         if isinstance(node, ast.Autodiff) or (isinstance(node, ast.Show) and node.kind.key in _CHARTS):
             figures.library()
             break

@@ -25,4 +25,4 @@ class Context(NamedTuple):
     def next_stream(self, store: Store) -> int:
         """A stream of random numbers that nothing else in the run uses."""
         store.draws += 1
-        return int(branch(branch(np.int64(0), np.uint64(self.seed % 2**64).view(np.int64)), np.int64(store.draws)))
+        return int(branch(branch(np.int64(0), np.uint64(self.seed).view(np.int64)), np.int64(store.draws)))

@@ -78,3 +78,8 @@ def test_a_loss_that_fell_and_then_settled_higher():
 def test_noise_on_a_settled_loss_rarely_raises_a_warning(epochs):
     curves = 1 + 5 * 0.05 ** np.arange(epochs) + np.random.default_rng(0).normal(0, 0.003, (200, epochs))
     assert sum(bool(list(about_loss(curve))) for curve in curves) <= 4
+
+
+def test_a_penalty_is_named_when_the_loss_rises():
+    script = 'a = 5\nautodiff Scalar epochs: 99 optimizer: "sgd" weightDecay: 0.01 with\n  params a\n  return (a - 5)^2'
+    assert "`weightDecay`" in envdiff.run(script).fits[0].warnings[0]

@@ -69,7 +69,7 @@ def check_aggregate(call: ast.Call, scope: Scope) -> tree.Expression:
     if source is SCALAR and runs and not covers(scope, (), scope.target):
         source = scope.target
     if source is SCALAR and scope.known:
-        _refuse_total_of_one_line(scope, reads, span)
+        _refuse_total_of_one_line(scope, reads, aggregator.name == "avg" and _is_column(value), span)
     if not (by or runs):
         refuse_ended_link(scope, source, scope.target, span)
     target = SCALAR if by or runs or not _is_strictly_upstream(scope, scope.target, source) else scope.target
@@ -91,12 +91,17 @@ def check_aggregate(call: ast.Call, scope: Scope) -> tree.Expression:
     return tree.Aggregate(span, type_, tables, aggregator, value, settings, *groups)
 
 
-def _refuse_total_of_one_line(scope: Scope, reads: set[Table], span: Span) -> None:
+def _is_column(value: tree.Expression) -> bool:
+    return isinstance(value, tree.Read) and value.variable.table is not SCALAR
+
+
+def _refuse_total_of_one_line(scope: Scope, reads: set[Table], is_mean_of_column: bool, span: Span) -> None:
     """On data, a total over the table is surely meant. With a parameter, as in `sum(gap^2)`, it is the line's loss."""
     tables = sorted(table.name for table in reads - {SCALAR} if covers(scope, (), table))
-    if tables and PARAMETERS not in reads:
+    if tables and (PARAMETERS not in reads or is_mean_of_column):
         message = f"Inside {scope.place.value} there is just one line of `{tables[0]}`, so nothing to aggregate."
-        raise EnvdiffError(f"{message} Compute this before the block, and use the result here.", span)
+        cure = "Compute this before the block, and use the result here."
+        raise EnvdiffError(f"{message} {'Fit the mean as a scalar parameter.' if PARAMETERS in reads else cure}", span)
 
 
 def _is_strictly_upstream(scope: Scope, target: Table, source: Table) -> bool:

@@ -24,6 +24,7 @@ def _autodiff(block: ast.Autodiff, scope: Scope) -> list[tree.Statement]:
     parameters: list[tree.Parameter] = []
     statements: list[ast.Statement] = []
     body, result = returned(block.body, "an `autodiff` block", span)
+    had_values = {(owner.name.lower(), key) for owner, key in scope.variables}
     for statement in body:
         if not isinstance(statement, ast.Params):
             statements.append(statement)
@@ -35,6 +36,7 @@ def _autodiff(block: ast.Autodiff, scope: Scope) -> list[tree.Statement]:
             statements.append(ast.Assignment(statement.span, (statement.target,), statement.alias_of))
         else:
             parameters.append(_parameter(statement, scope, parameters))
+    _require_fixed_settings([each for each in body if isinstance(each, ast.Params) and not each.alias_of], had_values)
     if not parameters:
         raise EnvdiffError("This block has nothing to fit. Declare a parameter: `params a auto`.", span)
 
@@ -96,6 +98,22 @@ def _parameter(params: ast.Params, scope: Scope, earlier: list[tree.Parameter]) 
         problem = scope.schema.unusable.get((table, name.key))
         raise EnvdiffError(problem or f"`{span.text}` has no starting value. Add `auto`, or assign it before.", span)
     return tree.Parameter(params.span, scope.define(table, name.text, Type.NUMBER), lower, upper, auto)
+
+
+def _require_fixed_settings(declared: list[ast.Params], had_values: set[tuple[str, str]]) -> None:
+    """Bounds and starts are computed once, before the fit. A start may use what a parameter was until then."""
+
+    def key(reference: ast.Reference) -> tuple[str, str]:
+        return reference.table.key if reference.table else SCALAR.name.lower(), reference.name.key
+
+    fitted = {key(params.target) for params in declared}
+    for params in declared:
+        for settings, unknown in ((params.bounds, fitted - {key(params.target)}), (params.auto, fitted - had_values)):
+            for node in ast.nodes_of(settings):
+                if isinstance(node, ast.Reference) and key(node) in unknown:
+                    message = f"Bounds and starts are set before the fit, so they cannot follow `{node.span.text}`."
+                    cure = "Fit the gap instead: `params gap in [0 ..] auto`, and add it in the body."
+                    raise EnvdiffError(f"{message} {cure}", node.span)
 
 
 def _loss_and_metrics(result: ast.Expression, scope: Scope) -> tuple[tree.Expression, dict[str, tree.Expression]]:

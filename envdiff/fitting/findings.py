@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -37,7 +37,7 @@ def _relapse(curve: Array) -> float:
     return float(parts[-1].min() - min(part.max() for part in parts)) if len(parts[-1]) >= 4 else 0.0
 
 
-def about_loss(loss: Array) -> Iterator[Finding]:
+def about_loss(loss: Array, penalties: Sequence[str] = ()) -> Iterator[Finding]:
     """For Adam and SGD, which have no test of convergence."""
     if len(loss) < 2:
         return
@@ -46,8 +46,9 @@ def about_loss(loss: Array) -> Iterator[Finding]:
         yield Finding("still_falling", "The loss is still falling at the last epoch. Raise `epochs` or `learningRate`.")
     has_climbed = loss[-1] - loss.min() > _NOTABLE * max(progress, _NOTABLE * size)
     if has_climbed and max(trend, _relapse(loss), loss[-1] - loss[0]) > _NOTABLE * size:
-        lowest = loss.argmin() + 1
-        yield Finding("rising", f"The loss is rising: it was lowest at epoch {lowest:,}. Lower `learningRate`.")
+        lowest, names = loss.argmin() + 1, " or ".join(f"`{name}`" for name in penalties)
+        cure = f"That may be the pull of {names}; if not, lower" if penalties else "Lower"
+        yield Finding("rising", f"The loss is rising: it was lowest at epoch {lowest:,}. {cure} `learningRate`.")
 
 
 def about_validation(loss: Array, validation: Array) -> Iterator[Finding]:

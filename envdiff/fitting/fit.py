@@ -126,7 +126,8 @@ def _record(plan: Plan, history: History, outcome: Outcome, seconds: float) -> F
         findings.append(Finding("stopped", f"The callback stopped the fit after epoch {history.done:,}."))
     if outcome.doubt:
         findings.append(Finding("not_converged", f"L-BFGS did not converge: {outcome.doubt}."))
-    findings += about_loss(means[:, 0]) if problem.takes_steps else ()
+    penalties = [name for name in ("weightDecay", "l2", "l1") if problem.options[name]]
+    findings += about_loss(means[:, 0], penalties) if problem.takes_steps else ()
     findings += about_validation(means[:, 0], np.array(history.validation_loss))
 
     # Single lines pull both ways, so an entry that a bound holds back is often a step away from it.

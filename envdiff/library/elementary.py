@@ -15,7 +15,6 @@ define("sqrt(x)", "The square root.")(primitives.sqrt)
 define("exp(x)", "The exponential.")(primitives.exp)
 define("expm1(x)", "`exp(x) - 1`, accurate near 0.")(primitives.expm1)
 define("log(x)", "The natural logarithm.")(log)
-define("log(x, base)", "The logarithm in another base.")(lambda x, base: log(x) / log(base))
 define("log1p(x)", "`log(1 + x)`, accurate near 0.")(primitives.log1p)
 define("sin(x)", "The sine of an angle in radians.")(primitives.sin)
 define("cos(x)", "The cosine of an angle in radians.")(primitives.cos)
@@ -42,6 +41,13 @@ def _largest(*values: Operand) -> Operand:
     ties = [primitives.equal(value, largest) for value in values]
     total = sum(select(tie, value, 0.0) for tie, value in zip(ties, values, strict=True))
     return with_gradient_of(largest, total / sum(map(primitives.to_number, ties)))
+
+
+@define("log(x, base)", "The logarithm in another base.")
+def _log_in_base(x: Operand, base: Operand) -> Operand:
+    ratio = log(x) / log(base)
+    whole = nearest(ratio)  # the ratio alone would give 2.9999999999999996 for 1000 and 10
+    return with_gradient_of(select(primitives.equal(power(base, whole), x) & is_finite(ratio), whole, ratio), ratio)
 
 
 @define("floor(x)", "Rounds down. Its gradient is 1.", alters_gradient=True)

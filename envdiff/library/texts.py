@@ -93,7 +93,7 @@ def _format_number(value: float, pattern: str) -> str:
 def _format_calendar(type_: Type, value: float, pattern: str) -> str:
     _plain(type_, value)
     day = first_day(type_, value)
-    year = day.isocalendar().year if type_ is Type.WEEK else day.year
+    year = day.isocalendar().year if type_ is Type.WEEK or "ww" in pattern else day.year
     month, weekday = _MONTHS.split()[day.month - 1], _DAYS.split()[day.weekday()]
     fields = {
         "yyyy": f"{year:04}", "yy": f"{year % 100:02}", "ww": f"{day.isocalendar().week:02}",

@@ -18,20 +18,10 @@ class Mention(NamedTuple):
     use: Use
 
 
-def nodes_of(tree: Any) -> Iterator[Any]:
-    """Every node, each before those inside it."""
-    pending = [tree]
-    while pending:
-        node = pending.pop()
-        if isinstance(node, tuple):
-            yield node
-            pending += reversed(node)
-
-
 def mentions(statement: ast.Statement) -> list[Mention]:
     """In the order of their effect. A node comes before its parts, so the first word on a name stands."""
     found: dict[int, Mention] = {}
-    for node in nodes_of(statement):
+    for node in ast.nodes_of(statement):
         for mention in _own_mentions(node, statement):
             found.setdefault(mention.name.span.start, mention)
     ordered = sorted(found.values(), key=lambda mention: mention.name.span.start)
@@ -50,7 +40,7 @@ def _own_mentions(node: Any, top: ast.Statement) -> Iterator[Mention]:
             yield _target(node.dimension, "changes")
             yield Mention("value", node.dimension.name, "reads")
         case ast.Filter(body=None):
-            columns = (each for each in nodes_of(node) if isinstance(each, ast.Reference) and each.table)
+            columns = (each for each in ast.nodes_of(node) if isinstance(each, ast.Reference) and each.table)
             yield from (_target(column, "changes") for column in columns)
         case ast.Head():
             yield Mention("table", node.name, "defines")

@@ -15,7 +15,7 @@ from pathlib import Path
 from envdiff import __version__, api, reference
 from envdiff.errors import EnvdiffError, suggest
 from envdiff.repl import entries, listings, transcript
-from envdiff.repl.mentions import mentions, nodes_of
+from envdiff.repl.mentions import mentions
 from envdiff.repl.screen import Screen, whole_file
 from envdiff.syntax import ast
 from envdiff.syntax.parser import parse, source_of
@@ -130,7 +130,7 @@ class Shell:
         self.session, self._entries = session, [*self._entries, text]
         self._unassigned = {name: value for name, value in self._unassigned.items() if name not in inputs}
         self._unmentioned = [name for name in self._unmentioned if name.lower() not in named]
-        if any(isinstance(node, ast.Read | ast.Write) for node in nodes_of(statements)):
+        if any(isinstance(node, ast.Read | ast.Write) for node in ast.nodes_of(statements)):
             self._data_folders.add(os.path.realpath(self.settings.get("data") or program.folder))
 
     def _command(self, text: str) -> None:

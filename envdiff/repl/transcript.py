@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 from envdiff.check.scope import Schema
 from envdiff.errors import Source, Span
-from envdiff.repl.mentions import Mention, Space, mentions, nodes_of
+from envdiff.repl.mentions import Mention, Space, mentions
 from envdiff.result import Result
 from envdiff.syntax import ast
 from envdiff.syntax.parser import parse
@@ -42,7 +42,7 @@ def with_shows(source: Source, schema: Schema, result: Result) -> str:
     """The text of an entry that has just run, with a `show` for each bare expression."""
     kind = "scalar" if all(tile.kind == "scalar" for tile in result.tiles if not tile.title) else "table"
     edits = []
-    for bare in (node for node in nodes_of(parse(source)) if isinstance(node, ast.Bare)):
+    for bare in (node for node in ast.nodes_of(parse(source)) if isinstance(node, ast.Bare)):
         value, start = bare.value, bare.span.start
         title = re.sub(r'["\\]', r"\\\g<0>", " ".join(value.span.text.split()))
         edits.append((start, f'show {kind} "{title}" with '))
@@ -129,7 +129,7 @@ def _renamings(piece: _Piece, suffixes: dict[_Symbol, str], pieces: list[_Piece]
     tables = {mention.name: symbol for mention, symbol in piece.symbols if mention.space == "table"}
     for table, dimension in _dimensions(pieces) if renamed else ():
         is_definition = any(each.use == "defines" and symbol == table for each, symbol in piece.symbols)
-        for node in nodes_of(piece.statement) if dimension in suffixes else ():
+        for node in ast.nodes_of(piece.statement) if dimension in suffixes else ():
             is_column = isinstance(node, ast.Reference) and node.table and tables.get(node.table) == table
             is_heading = is_definition and isinstance(node, ast.Cell | ast.Field)
             if (is_column or is_heading) and node.name and node.name.key == dimension.key:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple, TypeAlias
+from collections.abc import Iterator
+from typing import Any, NamedTuple, TypeAlias
 
 from envdiff.errors import Span
 
@@ -289,3 +290,13 @@ Statement: TypeAlias = (
     | Params | Autodiff | Read | Write | Show
 )  # fmt: skip
 Block: TypeAlias = tuple[Statement, ...]
+
+
+def nodes_of(tree: Any) -> Iterator[Any]:
+    """Every node, each before those inside it."""
+    pending = [tree]
+    while pending:
+        node = pending.pop()
+        if isinstance(node, tuple):
+            yield node
+            pending += reversed(node)

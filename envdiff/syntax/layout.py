@@ -26,6 +26,17 @@ class _OpenBlock:
     indent: str
     holds: Callable[[Line], bool] | None = None  # for a block without indentation: whether a line is still its own
     has_returned: bool = False
+    branches_return: bool = False  # whether all the branches so far of its latest `if` do
+    is_in_last_branch: bool = False
+
+    def note(self, line: Line) -> None:
+        self.has_returned = line[0].type == "_RETURN"
+        self.branches_return = line[0].type == "_IF" or (line[0].type == "_ELSE" and self.branches_return)
+        self.is_in_last_branch = line[0].type == "_ELSE" and len(line) == 1
+
+    def note_end_of(self, inner: _OpenBlock) -> None:
+        self.branches_return &= inner.has_returned
+        self.has_returned |= self.branches_return and self.is_in_last_branch
 
 
 def span_of(source: Source, token: Token) -> Span:
@@ -100,12 +111,13 @@ def with_layout(source: Source, tokens: Sequence[Token]) -> Iterator[Token]:
             yield _marker("_INDENT", line[0])
         else:
             while len(blocks) > 1 and _ends(blocks[-1], indent, line):
-                blocks.pop()
+                ended = blocks.pop()
+                blocks[-1].note_end_of(ended)
                 yield _marker("_DEDENT", header[-1])
             if indent != blocks[-1].indent:
                 cause = "mixes tabs and spaces" if {*indent, *blocks[-1].indent} > {"\t"} else "matches no line above"
                 raise EnvdiffError(f"The indentation of this line {cause}.", span_of(source, line[0]))
-        blocks[-1].has_returned = line[0].type == "_RETURN"
+        blocks[-1].note(line)
         yield from line
         yield _marker("_NEWLINE", line[-1])
         header = line

@@ -9,6 +9,7 @@ from lark import Token
 
 from envdiff.errors import EnvdiffError, Source, Span, suggest
 from envdiff.lacking import refuse_if_lacking
+from envdiff.syntax import ast
 from envdiff.syntax.keywords import STATEMENT_WORDS
 from envdiff.syntax.layout import OPERATORS, span_of
 
@@ -36,7 +37,7 @@ _EXPECTED = {
     "RSQB": "`]`",
     "_NEWLINE": "the end of the line",
 }
-WHEN_NEEDS_BRACKETS = "The condition after `when` goes in brackets: `when (condition)`."
+_WHEN_NEEDS_BRACKETS = "The condition after `when` goes in brackets: `when (condition)`."
 
 
 def bad_character(source: Source, position: int) -> EnvdiffError:
@@ -86,7 +87,7 @@ def _hint(token: Token, line: Sequence[Token]) -> str | None:
     if token == "=" and len(line) == 1 and line[0].type != "NAME" and line[0].isalpha():
         return f"`{before}` is a keyword, so it cannot name a variable."
     if before is not None and before.type == "WHEN":
-        return WHEN_NEEDS_BRACKETS
+        return _WHEN_NEEDS_BRACKETS
     if token == "desc":
         return "`desc` follows the key of `order by`, `sort` or `scan`."
     if token == "=" and any(word in ("if", "where", "when") for word in line):
@@ -104,3 +105,22 @@ def _hint(token: Token, line: Sequence[Token]) -> str | None:
     if token.type in ("_MATCH", "_EACH", "_FOR"):
         return f"`{token}` must come right after `=` or `return`."
     return None
+
+
+def refuse_open_option(before: ast.Expression, operator: ast.Name, after: ast.Expression) -> None:
+    """An option takes one value, so in `sum(x) by k at k - 1` it is the sum that loses 1, which is seldom meant."""
+    while isinstance(before, ast.Chain | ast.Unary):
+        before = before.operand if isinstance(before, ast.Unary) else before.rest[-1][1]
+    if not isinstance(before, ast.Call | ast.Lookup) or not before.qualifiers:
+        return
+    word, value = before.qualifiers[-1].name, before.qualifiers[-1].value
+    if isinstance(value, ast.Tuple) or ")" in operator.span.source.text[value.span.end : operator.span.start]:
+        return
+    if word.text == "when":
+        raise EnvdiffError(_WHEN_NEEDS_BRACKETS, word.span)
+    number = value.operand if isinstance(value, ast.Unary) else value
+    doubtful = {"at": ("+", "-", "mod"), "default": ("/", "^") if isinstance(number, ast.Literal) else ()}
+    if word.text != "desc" and operator.text in doubtful.get(word.text, ("mod",)) and isinstance(after, ast.Literal):
+        whole, tail = value.span.to(after.span), operator.span.to(after.span).text
+        message = f"`{tail}` would apply to the whole result. Write `{word.text} ({whole.text})`"
+        raise EnvdiffError(f"{message}, or else put what comes before `{operator.text}` in brackets.", operator.span)

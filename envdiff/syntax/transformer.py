@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import re
 import unicodedata
 from collections.abc import Callable
 from decimal import Decimal
@@ -14,7 +13,7 @@ from lark import Token, Transformer_NonRecursive, Tree
 from envdiff.errors import EnvdiffError, Source, Span
 from envdiff.syntax import ast
 from envdiff.syntax.layout import span_of
-from envdiff.syntax.mistakes import WHEN_NEEDS_BRACKETS
+from envdiff.syntax.mistakes import refuse_open_option
 from envdiff.syntax.texts import style_rules, text_literal
 
 _SUFFIX_EXPONENTS = {"k": 3, "m": 6, "b": 9}
@@ -30,14 +29,6 @@ def _as(kind: Callable[..., Any]) -> Callable[..., Any]:
 
 def _tagged(tag: str) -> Callable[..., Any]:
     return lambda self, span, *children: {tag: children}
-
-
-def _refuse_open_when(operand: ast.Expression) -> None:
-    """In `any(x) when a and b`, only `a` would be the condition."""
-    for last in operand.qualifiers[-1:] if isinstance(operand, ast.Call) else ():
-        is_closed = re.compile(r"\s*\)").match(last.span.source.text, last.value.span.end)
-        if last.name.text == "when" and not is_closed:
-            raise EnvdiffError(WHEN_NEEDS_BRACKETS, last.name.span)
 
 
 class ToSyntaxTree(Transformer_NonRecursive[Token, ast.Block]):
@@ -85,9 +76,9 @@ class ToSyntaxTree(Transformer_NonRecursive[Token, ast.Block]):
         return ast.Unary(span, self.name(span, operator), operand)
 
     def sum(self, span: Span, first: ast.Expression, *rest: Any) -> ast.Chain:
-        for operand in (first, *rest[1:-1:2]):
-            _refuse_open_when(operand)
         operators = [self.name(span, token) for token in rest[::2]]
+        for before, operator, after in zip((first, *rest[1::2]), operators, rest[1::2], strict=False):
+            refuse_open_option(before, operator, after)
         return ast.Chain(span, first, tuple(zip(operators, rest[1::2], strict=True)))
 
     product = conjunction = disjunction = sum
