@@ -13,7 +13,7 @@ from envdiff.spelling import quote
 from envdiff.tables.keys import find_lines, in_words_of
 from envdiff.tables.schema import SCALAR, Table
 from envdiff.tables.store import Store
-from envdiff.values import Array, Column, Type, concatenated, zero
+from envdiff.values import Array, Column, Type, concatenated, scalar, zero
 
 _FIRST_DAY = {Type.DATE: lambda date: date, Type.WEEK: monday_of, Type.MONTH: start_of}
 
@@ -24,13 +24,23 @@ def link(evaluator: Columns, statement: tree.Link) -> None:
     lines = find_lines(store.key_columns(parent), keys)
 
     def unknown(line: int, where: str) -> str:
-        return f"The key {', '.join(quote(key, line) for key in keys)}{where} is not in `{parent.name}`."
+        hint = _lookalike(keys[0].take(line), store.key_columns(parent)[0]) if len(keys) == 1 else ""
+        return f"The key {', '.join(quote(key, line) for key in keys)}{where} is not in `{parent.name}`.{hint}"
 
     with evaluator.within(child, Demand(child)):
         evaluator.fail_on(lines < 0, span, unknown)
     lines = np.maximum(lines, 0)
     _require_one_route(store, child, parent, lines, span)
     store.link(child, parent, lines)
+
+
+def _lookalike(key: Column, known: Column) -> str:
+    """A sentence on the known text that only case or outer spaces set apart from this one, or nothing."""
+    plain = str(key.to_numpy()).strip().lower()
+    for word in known.words[np.unique(known.values)] if known.type is Type.TEXT else ():
+        if word.strip().lower() == plain:
+            return f" It has {quote(scalar(Type.TEXT, word))}: case and spaces count, so use `trim` or `lowercase`."
+    return ""
 
 
 def _require_one_route(store: Store, child: Table, parent: Table, lines: Array, span: Span) -> None:
