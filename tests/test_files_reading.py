@@ -3,6 +3,7 @@
 import gzip
 import subprocess
 import sys
+import zipfile
 from datetime import date, datetime
 from decimal import Decimal
 
@@ -360,3 +361,15 @@ def test_a_formula_that_was_never_computed_is_refused(read, tmp_path):
     assert read(None, "A:number", "t.xlsx") == [[2]]
     with pytest.raises(EnvdiffError, match="never computed"):
         read(None, "B:number", "t.xlsx")
+
+
+@pytest.mark.parametrize("compression", [zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED])
+def test_damage_to_another_sheet_is_named(read, tmp_path, compression):
+    read({"Sheet": [["A"], [1]]}, "A:number", "t.xlsx")
+    path, name = tmp_path / "t.xlsx", "xl/worksheets/other.xml"
+    with zipfile.ZipFile(path, "a", compression) as archive:
+        archive.writestr(name, "<worksheet/>" * 50)
+    content = bytearray(path.read_bytes())
+    content[content.index(name.encode()) + len(name)] = 0xFF  # the first byte of its data
+    with pytest.raises(EnvdiffError, match="xlsx workbook, or it is damaged"):
+        read(bytes(content), "A:number", "t.xlsx")

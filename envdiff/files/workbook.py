@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import zipfile
+import zlib
 from collections.abc import Iterator, Mapping
 from datetime import date
 from decimal import Decimal
@@ -27,6 +28,7 @@ class _Sheet(NamedTuple):
     names: list[str]  # of its likeliest header
     header: int  # that row's number
     rows: list[tuple[int, list[Any]]]  # below it, with their numbers
+    uncomputed: list[tuple[int, int]]  # of the whole workbook
 
 
 def read(request: Request, database: Any) -> Cells:
@@ -35,17 +37,17 @@ def read(request: Request, database: Any) -> Cells:
     positions = headers.positions(request, sheet.names, f"{where}{sheet.header}")
     rows = sheet.rows[: max(0, len(sheet.rows) - (request.settings.footer or 0))]
     columns = list(zip(request.fields, positions, strict=True))
-    _require_computed(request, sheet, dict(zip(positions, request.fields, strict=True)), where)
+    _require_computed(request, sheet, len(rows), {at: field for field, at in columns}, where)
     texts = ([_cell(request, field, row[at], f"{where}{number}") for field, at in columns] for number, row in rows)
     load_rows(database, texts, len(columns))
     last_row = [_spelled(cell) for _, row in rows[-1:] for cell in row]
     return Cells(request, database, lambda line: f"{where}{rows[line][0]}", last_row)
 
 
-def _require_computed(request: Request, sheet: _Sheet, fields: dict[int, Field], where: str) -> None:
-    rows = dict(sheet.rows)
-    end = sheet.rows[-footer:][0][0] if (footer := request.settings.footer) and rows else _MOST_ROWS + 1
-    for number, at in uncomputed_cells(request.path):
+def _require_computed(request: Request, sheet: _Sheet, count: int, fields: dict[int, Field], where: str) -> None:
+    """`count` rows come before the footer."""
+    rows, end = dict(sheet.rows), sheet.rows[count][0] if count < len(sheet.rows) else _MOST_ROWS + 1
+    for number, at in sheet.uncomputed:
         if sheet.header < number < end and at in fields and (number not in rows or rows[number][at] in (None, 0)):
             problem = "the cell's formula was never computed. Open the workbook in a spreadsheet, and save it."
             raise request.error(problem, f"{where}{number}", fields[at])
@@ -59,6 +61,7 @@ def _sheets(request: Request) -> Iterator[_Sheet]:
     try:
         with zipfile.ZipFile(request.path) as archive:
             request.require_memory(4 * sum(part.file_size for part in archive.infolist()))
+            uncomputed = list(uncomputed_cells(archive))
         with request.path.open("rb") as stream, CalamineWorkbook.from_filelike(stream) as book:
             names = [each.name for each in book.sheets_metadata if each.visible == SheetVisibleEnum.Visible]
             if wanted is not None:
@@ -70,13 +73,13 @@ def _sheets(request: Request) -> Iterator[_Sheet]:
                 sheet = book.get_sheet_by_name(name, load_merged_cells=False)
                 request.require_memory(40 * (sheet.total_height + 1) * (sheet.total_width + 1))
                 grid = sheet.to_python(skip_empty_area=False, preserve_errors=True, empty_as_none=True)
-                if found := _table(request, name, grid):
+                if found := _table(request, name, grid, uncomputed):
                     yield found
-    except (CalamineError, zipfile.BadZipFile) as error:
+    except (CalamineError, zipfile.BadZipFile, zlib.error) as error:
         raise request.error(f"this is not an xlsx workbook, or it is damaged or has a password ({error}).") from None
 
 
-def _table(request: Request, name: str, grid: list[list[Any]]) -> _Sheet | None:
+def _table(request: Request, name: str, grid: list[list[Any]], uncomputed: list[tuple[int, int]]) -> _Sheet | None:
     only_text = request.only_text
     rows = [
         (number, row)
@@ -87,7 +90,7 @@ def _table(request: Request, name: str, grid: list[list[Any]]) -> _Sheet | None:
         return None
     head = [list(map(_spelled, row)) for _, row in rows[: headers.SEARCHED_ROWS]]
     best = max(range(len(head)), key=lambda index: headers.likeness(request, head[index]))
-    return _Sheet(name, head[best], rows[best][0], rows[best + 1 :])
+    return _Sheet(name, head[best], rows[best][0], rows[best + 1 :], uncomputed)
 
 
 def _choose(request: Request, sheets: list[_Sheet]) -> _Sheet:
