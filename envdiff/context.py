@@ -8,9 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from envdiff import engines
 from envdiff.outputs import Epoch, Progress
 from envdiff.tables.store import Store
 from envdiff.tape.hashing import branch
+from envdiff.tape.nodes import Block
 
 
 class Context(NamedTuple):
@@ -20,7 +22,11 @@ class Context(NamedTuple):
     data: Path
     callback: Callable[[Epoch], object] | None
     progress: Callable[[Progress], object] | None
-    runs: int  # of this program so far. As many may follow, and share the cost of compiling
+    runs: int  # of this program so far
+
+    def engine_for(self, block: Block, operations: float) -> str:
+        """As many runs may follow as there have been, and share the cost of compiling."""
+        return engines.choose(self.engine, block, self.runs * operations)
 
     def next_stream(self, store: Store) -> int:
         """A stream of random numbers that nothing else in the run uses."""

@@ -24,7 +24,7 @@ def _autodiff(block: ast.Autodiff, scope: Scope) -> list[tree.Statement]:
     parameters: list[tree.Parameter] = []
     statements: list[ast.Statement] = []
     body, result = returned(block.body, "an `autodiff` block", span)
-    had_values = {(owner.name.lower(), key) for owner, key in scope.variables}
+    declared, had_values = list[ast.Params](), set(scope.variables)
     for statement in body:
         if not isinstance(statement, ast.Params):
             statements.append(statement)
@@ -35,8 +35,9 @@ def _autodiff(block: ast.Autodiff, scope: Scope) -> list[tree.Statement]:
                 )
             statements.append(ast.Assignment(statement.span, (statement.target,), statement.alias_of))
         else:
+            declared.append(statement)
             parameters.append(_parameter(statement, scope, parameters))
-    _require_fixed_settings([each for each in body if isinstance(each, ast.Params) and not each.alias_of], had_values)
+    _require_fixed_settings(declared, had_values, scope)
     if not parameters:
         raise EnvdiffError("This block has nothing to fit. Declare a parameter: `params a auto`.", span)
 
@@ -100,11 +101,11 @@ def _parameter(params: ast.Params, scope: Scope, earlier: list[tree.Parameter]) 
     return tree.Parameter(params.span, scope.define(table, name.text, Type.NUMBER), lower, upper, auto)
 
 
-def _require_fixed_settings(declared: list[ast.Params], had_values: set[tuple[str, str]]) -> None:
+def _require_fixed_settings(declared: list[ast.Params], had_values: set[tuple[Table, str]], scope: Scope) -> None:
     """Bounds and starts are computed once, before the fit. A start may use what a parameter was until then."""
 
-    def key(reference: ast.Reference) -> tuple[str, str]:
-        return reference.table.key if reference.table else SCALAR.name.lower(), reference.name.key
+    def key(reference: ast.Reference) -> tuple[Table, str]:
+        return scope.table(reference.table), reference.name.key
 
     fitted = {key(params.target) for params in declared}
     for params in declared:

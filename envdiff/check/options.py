@@ -46,7 +46,8 @@ OPTIONS = {
     "l1": _amount(0.0),
     "shuffle": OptionRule(Type.BOOLEAN, True, lambda _: True, ""),
 }
-_OF_STEPS = ("learningRate", "batch", "weightDecay", "l2", "l1", "shuffle")
+PENALTIES = ("weightDecay", "l2", "l1")
+_OF_STEPS = ("learningRate", "batch", *PENALTIES, "shuffle")
 
 
 def validate(values: Mapping[str, Any], spans: Mapping[str, Span]) -> None:
@@ -58,7 +59,7 @@ def validate(values: Mapping[str, Any], spans: Mapping[str, Span]) -> None:
             raise EnvdiffError(f"`{name}` must be {rule.expected}, not {given}.", spans[name])
     if values.get("optimizer") == "lbfgs":
         for name in (name for name in _OF_STEPS if name in spans):
-            hint = " Add the penalty to the loss instead." if name in ("weightDecay", "l2", "l1") else ""
+            hint = " Add the penalty to the loss instead." if name in PENALTIES else ""
             message = f'`{name}` does not go with `optimizer: "lbfgs"`, which takes no steps on single lines.{hint}'
             raise EnvdiffError(message, spans[name])
         if values.get("mode") == "gradient":

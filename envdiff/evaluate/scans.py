@@ -54,7 +54,7 @@ def run_each(evaluator: Columns, each: tree.Each) -> list[Column]:
             builder.store(buffer, place.line(kept.table), as_number(at(recorder.locals[kept], place)))
     prune(builder.root, [line])
 
-    engine = engines.choose(context.engine, builder.root, context.runs * operations(builder.root))
+    engine = context.engine_for(builder.root, operations(builder.root))
     fast = precompute(builder.root, ())[0] if engine == "native" else builder
     prune(fast.root, [line] if fast is builder else ())
     engine = engine if engines.can_compile(fast.root) else "python"

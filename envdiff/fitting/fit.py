@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from envdiff.check.options import PENALTIES
 from envdiff.errors import EnvdiffError
 from envdiff.fitting.descent import Descent, HopeFailed
 from envdiff.fitting.findings import about_entries, about_loss, about_validation
@@ -126,7 +127,7 @@ def _record(plan: Plan, history: History, outcome: Outcome, seconds: float) -> F
         findings.append(Finding("stopped", f"The callback stopped the fit after epoch {history.done:,}."))
     if outcome.doubt:
         findings.append(Finding("not_converged", f"L-BFGS did not converge: {outcome.doubt}."))
-    penalties = [name for name in ("weightDecay", "l2", "l1") if problem.options[name]]
+    penalties = [name for name in PENALTIES if problem.options[name]]
     findings += about_loss(means[:, 0], penalties) if problem.takes_steps else ()
     findings += about_validation(means[:, 0], np.array(history.validation_loss))
 

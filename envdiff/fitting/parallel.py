@@ -67,6 +67,10 @@ class Merge:
         self._gains, self._last_moves = (np.ones((len(group.grid), group.width)) for _ in range(2))
         self._last_moves[:] = 0
         self._extra = np.zeros_like(self._gains)
+        self._lower, self._upper = (
+            absent if bound is None else bound[0].array.reshape(-1, group.width)
+            for bound, absent in zip(group.bounds, (-np.inf, np.inf), strict=True)
+        )
 
     def __call__(self) -> None:
         group, width = self.group, self.group.width
@@ -80,13 +84,10 @@ class Merge:
         self._gains = np.where(total > 0, np.minimum(grown, most), self._gains)
         self._last_moves = np.where(total > 0, moves, self._last_moves)
         group.grid += change
-        values, bounds = group.grid[:, :width], [each and each[0].array.reshape(-1, width) for each in group.bounds]
-        lower, upper = (side * np.inf if bound is None else bound for side, bound in zip((-1, 1), bounds, strict=True))
-        np.clip(values, lower, upper, out=values)  # against rounding
-        floor, ceiling = (
-            np.maximum(lower, np.where(values > 0, 0, -np.inf)),
-            np.minimum(upper, np.where(values < 0, 0, np.inf)),
-        )
+        values = group.grid[:, :width]
+        np.clip(values, self._lower, self._upper, out=values)  # against rounding
+        floor = np.maximum(self._lower, np.where(values > 0, 0, -np.inf))
+        ceiling = np.minimum(self._upper, np.where(values < 0, 0, np.inf))
         self._extra = np.clip(moves * (self._gains - 1), (floor - values) / 2, (ceiling - values) / 2)
         values += self._extra
         self.copies[:] = group.state.array

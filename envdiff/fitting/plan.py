@@ -70,8 +70,7 @@ class Plan:
         problem, root = self.problem, step.builder.root
         passes = problem.options["epochs"] if problem.takes_steps else _LBFGS_PASSES if problem.method == "lbfgs" else 1
         per_line = _WITH_GRADIENT * operations(root) + _UPDATE_OPERATIONS * touched / problem.options["batch"]
-        work = problem.context.runs * passes * problem.training_count * per_line
-        self.engine = engines.choose(problem.context.engine, root, work)
+        self.engine = problem.context.engine_for(root, passes * problem.training_count * per_line)
         if self.engine == "python":
             return step
         step = step.copied(*precompute(root, step.outputs))

@@ -24,7 +24,7 @@ class Group:
     """Parameters with the same reach. A last, spare row takes the touches of lookups that found nothing."""
 
     def __init__(self, reach: Reach, members: dict[Buffer, Parameter], method: str, vector: int) -> None:
-        self.reach, self.members, self.vector = reach, members, vector
+        self.reach, self.members = reach, members
         self.columns = {buffer: number * reach.width for number, buffer in enumerate(members)}
         used = len(members) * reach.width
         self.is_wide = used > 1 or not reach.has_fixed_width
@@ -68,9 +68,9 @@ class Addresses:
 
     def __init__(self, group: Group, builder: Builder) -> None:
         self.group = group
-        self.width = builder.constant(group.width)
-        if not group.reach.has_fixed_width:  # as a product, so that the compiler sees that no lane is left over
-            self.width = builder.setting("vectors", group.width // group.vector) * group.vector
+        self.width = (
+            builder.constant(group.width) if group.reach.has_fixed_width else builder.setting("width", group.width)
+        )
         self.stride = self.width * group.fields + group.tail
         self.turns = Turns(group.width, group.width)
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 
 from envdiff import limits
@@ -32,6 +32,12 @@ _PASS_ON_A_NAN = {"+", "-", "*", "/"}
 
 def _faults(operands: Iterable[tuple[Node, Type]]) -> list[Node]:
     return [fault for node, type_ in operands for fault in faults_of(node, type_)]
+
+
+def _keys_at(keys: Sequence[tuple[Value, Type]], place: Place) -> tuple[list[Node], list[Node]]:
+    """The keys as numbers, and their faults, which a search for them would lose."""
+    given = [(at(key, place), type_) for key, type_ in keys]
+    return [as_number(node) for node, _ in given], _faults(given)
 
 
 class Recorder(Walker[Value]):
@@ -225,7 +231,7 @@ class Recorder(Walker[Value]):
     def _aggregate(self, aggregate: tree.Aggregate) -> Value:
         value, default = self.value(aggregate.value), self.value(aggregate.default)
         when = self.value(aggregate.when) if aggregate.when else self.builder.constant(True)
-        sought = [self.value(key) for key in aggregate.at]
+        sought = [(self.value(key), key.type) for key in aggregate.at]
         restricts = aggregate.target in self.place.routes and aggregate.target not in self.known
         loops = Loops(self.place, (*self.known, aggregate.target) if restricts else self.known)
         by = [loops.tabulate(self.value(key), aggregate.source, key.span) for key in aggregate.by]
@@ -234,30 +240,30 @@ class Recorder(Walker[Value]):
         reduction = Reduction(aggregate, loops, value, when, by, order)
 
         def compute(place: Place) -> Node:
-            keys, fallback = [at(key, place) for key in sought], at(default, place)
+            (keys, faults), fallback = _keys_at(sought, place), at(default, place)
             self.builder.origin = origin
-            faults = _faults(zip(keys, (key.type for key in aggregate.at), strict=True))
-            return spoiled(reduction.result(place, list(map(as_number, keys)), fallback), faults)
+            return spoiled(reduction.result(place, keys, fallback), faults)
 
-        return self.lift(aggregate.tables, compute, default, *sought)
+        return self.lift(aggregate.tables, compute, default, *(key for key, _ in sought))
 
     def _lookup(self, lookup: tree.Lookup) -> Value:
         variable, local = lookup.variable, self.locals.get(lookup.variable)
-        keys = {table: [self.shallow(self.value(key)) for key in each] for table, each in lookup.keys}
+        keys = {table: [(self.shallow(self.value(key)), key.type) for key in each] for table, each in lookup.keys}
         default = self.shallow(self.value(lookup.default)) if lookup.default else self.builder.constant(math.nan)
 
         def compute(place: Place) -> Node:
-            sought = {table: [as_number(at(key, place)) for key in each] for table, each in keys.items()}
+            sought, faults = {}, []
+            for table, each in keys.items():
+                sought[table], own_faults = _keys_at(each, place)
+                faults += own_faults
             there, found = find_line(place, variable.table, sought)
             if isinstance(local, Vector):
                 there = there._replace(pins=local.home.pins | there.pins)
             value, fallback = self._entry(variable, there) if local is None else at(local, there), at(default, place)
             self.builder.origin = Origin(lookup.span, "the key is missing", ())
-            types = (key.type for _, each in lookup.keys for key in each)
-            given = (at(key, place) for each in keys.values() for key in each)
-            return spoiled(pick(found, value, fallback), _faults(zip(given, types, strict=True)))
+            return spoiled(pick(found, value, fallback), faults)
 
-        operands = [*(key for each in keys.values() for key in each), default, *([] if local is None else [local])]
+        operands = [*(key for each in keys.values() for key, _ in each), default, *([] if local is None else [local])]
         value = self.lift(lookup.tables, compute, *operands)
         if isinstance(value, Vector) and isinstance(local, Vector):
             value.depth += _DEEPEST_RECIPE // 4  # each lookup records the recipe anew, so a run of them would double
