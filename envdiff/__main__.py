@@ -16,7 +16,7 @@ def main() -> NoReturn:
         import lark  # noqa: F401
         import numpy  # noqa: F401  # from deep inside our own imports, these two make Python's stack thrash
 
-        from envdiff import api, cli
+        from envdiff.interfaces import api, cli
 
         api.compile("")
     except KeyboardInterrupt:

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from envdiff.engines import Kernel
 from envdiff.tape.builder import Builder, data, state
+from envdiff.tape.engines import Kernel
 from envdiff.tape.nodes import Buffer, Kind, Role, Turns
 from envdiff.tape.reverse import differentiate
 

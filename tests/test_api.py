@@ -16,7 +16,7 @@ from traitlets.config import Config
 
 import envdiff
 from envdiff import EnvdiffError
-from envdiff.engines.native import compiler
+from envdiff.tape.engines.native import compiler
 
 DATA = {"Word": ["<b>", "007"], "Qty": [3.0, 0.5], "Ok": [True, False], "Day": [date(2026, 1, 15), date(1960, 1, 1)]}
 LINE = """

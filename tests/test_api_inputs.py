@@ -15,8 +15,8 @@ import pytest
 
 import envdiff
 from envdiff import EnvdiffError
-from envdiff.exchange.binding import bind
-from envdiff.exchange.inputs import Typed
+from envdiff.data.exchange.binding import bind
+from envdiff.data.exchange.inputs import Typed
 
 DAYS = [date(2026, 1, 15), date(1969, 12, 31), date(2024, 2, 29)]
 DATA = {"Word": ["é", "007", "é"], "Qty": [3, -1, 2], "Price": [0.5, 1.25, 2.0], "Ok": [True, False, True], "Day": DAYS}

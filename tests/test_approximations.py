@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from tapes import map_on_tape
 
-from envdiff.engines.native.approximations import IN_LANES
+from envdiff.tape.engines.native.approximations import IN_LANES
 from envdiff.tape.primitives import exp, expm1, log, log1p, power, tanh
 
 RANDOM = np.random.default_rng(0)

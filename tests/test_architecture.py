@@ -25,4 +25,4 @@ def test_the_table_lists_every_module():
 
 
 def test_imports_point_one_way():
-    assert {(one, other) for one, other in imports() if LEVELS[other] >= LEVELS[one]} == {("outputs", "display")}
+    assert {(one, other) for one, other in imports() if LEVELS[other] >= LEVELS[one]} == set()

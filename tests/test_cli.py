@@ -10,7 +10,8 @@ from pathlib import Path
 
 import pytest
 
-from envdiff import __version__, api, cli, reference
+from envdiff import __version__
+from envdiff.interfaces import api, cli, reference
 
 ROOT = Path(__file__).parent.parent
 COMMAND = [sys.executable, "-m", "envdiff"]
@@ -179,7 +180,7 @@ def test_the_manual_has_every_option_and_command(envdiff):
 
 def test_the_function_reference_is_up_to_date():
     page = (ROOT / "docs" / "functions.md").read_text("utf-8")
-    assert page == reference.page(), "run `python -m envdiff.reference`"
+    assert page == reference.page(), "run `python -m envdiff.interfaces.reference`"
 
 
 def test_a_small_fit_loads_no_heavy_library():

@@ -12,11 +12,11 @@ from rich.cells import cell_len
 from test_display_data import FINITE, drawn, fit, numbers, quick, tile, words
 
 import envdiff
+from envdiff.base.fits import Finding
+from envdiff.base.values import Column, Type
 from envdiff.display.cells import texts
 from envdiff.display.charts import chart_of
 from envdiff.display.styles import Style
-from envdiff.outputs import Finding
-from envdiff.values import Column, Type
 
 CURVES = ["linechart", "plot", "scatter"]
 

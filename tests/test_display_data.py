@@ -9,10 +9,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from rich.console import Console
 
+from envdiff.base.fits import Finding
+from envdiff.base.tiles import Area, TileItem
+from envdiff.base.values import Column, Type, text_column
 from envdiff.display.formats import write_csv, write_json
 from envdiff.display.terminal import draw
-from envdiff.outputs import Area, Finding, Fit, Tile, TileItem
-from envdiff.values import Column, Type, text_column
+from envdiff.interfaces.outputs import Fit, Tile
 
 FINITE = st.floats(allow_nan=False, allow_infinity=False)
 quick = settings(derandomize=True, max_examples=40, deadline=None, database=None)

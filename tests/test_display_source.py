@@ -11,10 +11,11 @@ from pygments.token import Comment, Error, Keyword, Name, Number, String
 from rich.cells import cell_len
 from test_display_data import drawn, quick
 
+from envdiff.base.errors import EnvdiffError, Source, Span
+from envdiff.base.explanations import ExplainedNode
 from envdiff.display.diagnostics import draw_error
 from envdiff.display.graph import draw_explanation, explanation_dot, explanation_text
-from envdiff.errors import EnvdiffError, Source, Span
-from envdiff.outputs import ExplainedNode, Explanation
+from envdiff.interfaces.outputs import Explanation
 from envdiff.syntax.highlight import KEYWORDS, EnvisionLexer
 
 

@@ -14,10 +14,10 @@ import pyarrow.parquet as pq
 import pytest
 import xlsxwriter
 
-from envdiff import limits
-from envdiff.errors import EnvdiffError, Source, Span
-from envdiff.files import Field, Option, cells, check_read, read_table
-from envdiff.values import Type
+from envdiff.base import limits
+from envdiff.base.errors import EnvdiffError, Source, Span
+from envdiff.base.values import Type
+from envdiff.data.files import Field, Option, cells, check_read, read_table
 
 SPAN = Span(Source("read"), 0, 4)
 SALES = "Item:text On:date Units:number"
@@ -333,7 +333,7 @@ def test_too_many_lines_are_refused(read, monkeypatch):
 
 
 def test_importing_loads_no_reader():
-    code = "import sys, envdiff.files; print(*{'duckdb', 'python_calamine', 'xlsxwriter'} & set(sys.modules))"
+    code = "import sys, envdiff.data.files; print(*{'duckdb', 'python_calamine', 'xlsxwriter'} & set(sys.modules))"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, check=True).stdout.strip() == b""
 
 

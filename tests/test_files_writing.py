@@ -12,10 +12,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from envdiff.errors import EnvdiffError, Source, Span
-from envdiff.files import Field, PendingWrites, read_table
-from envdiff.spelling import FIRST_DAY, LAST_DAY
-from envdiff.values import Column, Type, scalar, text_column
+from envdiff.base.errors import EnvdiffError, Source, Span
+from envdiff.base.spelling import FIRST_DAY, LAST_DAY
+from envdiff.base.values import Column, Type, scalar, text_column
+from envdiff.data.files import Field, PendingWrites, read_table
 
 SPAN = Span(Source("write"), 0, 5)
 NAMES = ["t.csv", "t.tsv", "t.csv.gz", "t.parquet", "t.xlsx"]
@@ -118,9 +118,9 @@ import resource, sys
 sys.modules.update(pandas=None, pyarrow=None, polars=None)
 from pathlib import Path
 import numpy as np
-from envdiff.errors import EnvdiffError
-from envdiff.files import Field, PendingWrites, read_table
-from envdiff.values import Column, Type, text_column
+from envdiff.base.errors import EnvdiffError
+from envdiff.data.files import Field, PendingWrites, read_table
+from envdiff.base.values import Column, Type, text_column
 
 resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000))
 for name in {NAMES}:

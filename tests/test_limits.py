@@ -7,7 +7,7 @@ import sys
 import pytest
 
 import envdiff
-from envdiff import limits
+from envdiff.base import limits
 
 TABLE = "table T = extend.range(3)\n"
 BLOCK = 'a = 1\nautodiff Scalar mode: "gradient" with\n  params a\n'

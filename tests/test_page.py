@@ -12,10 +12,10 @@ import pytest
 from test_display import every_kind
 from test_display_data import fit, numbers, tile, words
 
+from envdiff.base.errors import EnvdiffError
+from envdiff.base.tiles import Area
+from envdiff.base.values import Type
 from envdiff.display.page import fragment, page
-from envdiff.errors import EnvdiffError
-from envdiff.outputs import Area
-from envdiff.values import Type
 
 MARKUP = "</script><i>&lt;"
 CHART = tile("plot", numbers("x", [1, 2]), numbers("y", [3, 4]))

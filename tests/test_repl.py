@@ -11,11 +11,12 @@ from prompt_toolkit.input import create_pipe_input
 from prompt_toolkit.output import DummyOutput
 from test_cli import ENDLESS, FIT, ROOT, envdiff, on_terminal  # noqa: F401
 
-from envdiff import Session, compile_file, reference, run_file
+from envdiff import Session, compile_file, run_file
 from envdiff.check.scope import Schema
-from envdiff.repl import entries
-from envdiff.repl.completion import Names
-from envdiff.repl.prompt import Prompt
+from envdiff.interfaces import reference
+from envdiff.interfaces.repl import entries
+from envdiff.interfaces.repl.completion import Names
+from envdiff.interfaces.repl.prompt import Prompt
 from envdiff.syntax.parser import parse, source_of
 
 SHOPS = 'table Shops[shop] = with\n  [| as Shop, as Rent |]\n  [| "a", 10 |]\n\n  [| "b", 30 |]\n'

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from envdiff.engines import Kernel
 from envdiff.fitting.shuffle import shuffle_tape
 from envdiff.tape.builder import state
+from envdiff.tape.engines import Kernel
 
 
 def orders(count, epochs, engine="native", stream=7):

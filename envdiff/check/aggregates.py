@@ -4,16 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from envdiff.base.errors import EnvdiffError, Span
+from envdiff.base.values import Type, zero
 from envdiff.check import tree
 from envdiff.check.homes import covers, home, most_downstream, refuse_ended_link, require_within, tables_of
 from envdiff.check.names import spread
 from envdiff.check.scope import PARAMETERS, Place, Scope, constant
-from envdiff.errors import EnvdiffError, Span
 from envdiff.library import FUNCTIONS
 from envdiff.syntax import ast
 from envdiff.tables.aggregators import AGGREGATORS, Aggregator
 from envdiff.tables.schema import SCALAR, Table
-from envdiff.values import Type, zero
 
 
 def is_aggregate(call: ast.Call) -> bool:

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from envdiff import limits
+from envdiff.base import limits
+from envdiff.base.errors import EnvdiffError, Span
+from envdiff.base.values import Column, Type, zero
 from envdiff.check import tree
 from envdiff.check.homes import home, require_within
 from envdiff.check.names import read
 from envdiff.check.scope import Place, Scope, checks
-from envdiff.errors import EnvdiffError, Span
-from envdiff.exchange.inputs import converted
+from envdiff.data.exchange.inputs import converted
 from envdiff.syntax import ast
 from envdiff.tables.schema import SCALAR, Table, Variable
-from envdiff.values import Column, Type, zero
 
 
 @checks(ast.Assignment)

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
+from envdiff.base.errors import EnvdiffError, suggest
+from envdiff.base.values import Type
 from envdiff.check import tree
 from envdiff.check.bodies import returned
 from envdiff.check.homes import require_within
 from envdiff.check.options import OPTIONS, validate
 from envdiff.check.scope import PARAMETERS, Place, Scope, checks, constant
-from envdiff.errors import EnvdiffError, suggest
 from envdiff.syntax import ast
 from envdiff.tables.schema import SCALAR, Table
-from envdiff.values import Type
 
 _AUTO_MEAN, _AUTO_DEVIATION = 1.0, 0.1
 

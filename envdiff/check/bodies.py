@@ -4,17 +4,17 @@ from __future__ import annotations
 
 from collections import ChainMap
 
-from envdiff import limits
+from envdiff.base import limits
+from envdiff.base.errors import EnvdiffError, Span, suggest
+from envdiff.base.values import Type
 from envdiff.check import tree
 from envdiff.check.aggregates import order_keys
 from envdiff.check.homes import covers, home, most_downstream, require_within, tables_of
 from envdiff.check.names import unknown
 from envdiff.check.scope import Place, Scope, checks
-from envdiff.errors import EnvdiffError, Span, suggest
-from envdiff.lacking import refuse_if_lacking
 from envdiff.syntax import ast
+from envdiff.syntax.unsupported import refuse_if_unsupported
 from envdiff.tables.schema import SCALAR, Table, Variable
-from envdiff.values import Type
 
 _MODIFIERS = ("const", "autodiff", "pure")
 
@@ -22,7 +22,7 @@ _MODIFIERS = ("const", "autodiff", "pure")
 def type_named(name: ast.Name) -> Type:
     names = [type_.value for type_ in Type]
     if name.key not in names:
-        refuse_if_lacking(name.text, name.span)
+        refuse_if_unsupported(name.text, name.span)
         message = f"There is no type `{name.text}`.{suggest(name.text, names)} The types are {', '.join(names)}."
         raise EnvdiffError(message, name.span)
     return Type(name.key)
@@ -44,7 +44,7 @@ def _function(function: ast.Function, scope: Scope) -> list[tree.Statement]:
     scope.require_script("A function", name.span, "loop")
     for word in function.modifiers:
         if word.text not in _MODIFIERS:
-            refuse_if_lacking(word.text, word.span)
+            refuse_if_unsupported(word.text, word.span)
             raise EnvdiffError(f"Write `def [const] [autodiff] pure {name.text}(…)`.", word.span)
     if ("function", name.key) in run.defined:
         raise EnvdiffError(f"The function `{name.text}` is already defined.", name.span)

@@ -4,19 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from envdiff import limits
+from envdiff.base import limits
+from envdiff.base.errors import EnvdiffError, Span, suggest
+from envdiff.base.values import Type
 from envdiff.check import tree
 from envdiff.check.aggregates import check_aggregate, is_aggregate
 from envdiff.check.homes import require_within, tables_of
 from envdiff.check.names import spread
 from envdiff.check.scope import Place, Scope, checks, constant
-from envdiff.errors import EnvdiffError, Span, suggest
-from envdiff.lacking import refuse_if_lacking
 from envdiff.library import FUNCTIONS
 from envdiff.syntax import ast
+from envdiff.syntax.unsupported import refuse_if_unsupported
 from envdiff.tables.aggregators import AGGREGATORS
 from envdiff.tables.schema import SCALAR, variable
-from envdiff.values import Type
 
 _LITERAL_TYPES = {float: Type.NUMBER, bool: Type.BOOLEAN, str: Type.TEXT}
 
@@ -184,7 +184,7 @@ def _call(call: ast.Call, scope: Scope) -> tree.Expression:
 def _unknown_function(name: ast.Name, scope: Scope) -> EnvdiffError:
     if name.key in ("cross", "extend.range"):
         return EnvdiffError(f"`{name.text}` makes a table: write `table T = {name.text}(…)`.", name.span)
-    refuse_if_lacking(name.text, name.span, is_called=True)
+    refuse_if_unsupported(name.text, name.span, is_called=True)
     names = [*(forms[0].name for forms in FUNCTIONS.values()), *AGGREGATORS]
     hint = suggest(name.text, names + [function.name for function in scope.schema.functions.values()])
     if scope.place is Place.FUNCTION and not hint:

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
+from envdiff.base.errors import EnvdiffError, Span
 from envdiff.check import tree
 from envdiff.check.scope import Scope
-from envdiff.errors import EnvdiffError, Span
 from envdiff.tables.schema import SCALAR, Table
 
 

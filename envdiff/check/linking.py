@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from envdiff.base.errors import EnvdiffError, Span, suggest
+from envdiff.base.values import Type
 from envdiff.check import tree
 from envdiff.check.assignments import filtered
 from envdiff.check.expressions import apply, logical
@@ -11,10 +13,8 @@ from envdiff.check.homes import require_within
 from envdiff.check.names import read
 from envdiff.check.naming import name_dimension
 from envdiff.check.scope import Scope, checks, constant
-from envdiff.errors import EnvdiffError, Span, suggest
 from envdiff.syntax import ast
 from envdiff.tables.schema import SCALAR, Links, Table, Variable
-from envdiff.values import Type
 
 _CALENDAR = {"Day": Type.DATE, "Week": Type.WEEK, "Month": Type.MONTH}
 

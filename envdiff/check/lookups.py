@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
+from envdiff.base.errors import EnvdiffError, Span, suggest
+from envdiff.base.values import CALENDAR_TYPES, Type, zero
 from envdiff.check import tree
 from envdiff.check.aggregates import is_word, qualifiers_of
 from envdiff.check.expressions import apply
 from envdiff.check.homes import covers, most_downstream, tables_of
 from envdiff.check.names import read
 from envdiff.check.scope import PARAMETERS, Scope, checks
-from envdiff.errors import EnvdiffError, Span, suggest
 from envdiff.syntax import ast
 from envdiff.tables.schema import LINE_NUMBER, SCALAR, Table, Variable
-from envdiff.values import CALENDAR_TYPES, Type, zero
 
 Keys = tuple[tree.Expression, ...]
 

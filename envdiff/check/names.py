@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+from envdiff.base.errors import EnvdiffError, Span, suggest
 from envdiff.check import tree
 from envdiff.check.homes import covers, most_downstream, tables_of
 from envdiff.check.scope import Place, Scope, checks
-from envdiff.errors import EnvdiffError, Span, suggest
-from envdiff.lacking import refuse_if_lacking
 from envdiff.syntax import ast
+from envdiff.syntax.unsupported import refuse_if_unsupported
 from envdiff.tables.schema import SCALAR, Table, Variable
 
 
@@ -61,7 +61,7 @@ def unknown(scope: Scope, table: Table, reference: ast.Reference) -> EnvdiffErro
         return EnvdiffError(f"{missing} The one on line {local.line} vanished when its block ended.", name.span)
     if table is SCALAR and name.key in schema.tables:
         return EnvdiffError(f"`{name.text}` is a table. Name one of its columns, as in `{name.text}.X`.", name.span)
-    refuse_if_lacking(name.text, name.span)
+    refuse_if_unsupported(name.text, name.span)
     names = [each.name for (owner, _), each in scope.variables.items() if owner is table]
     names += schema.dimensions if table is SCALAR else ()
     names += ("true", "false") if name.key in ("true", "false") else ()

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from envdiff import limits
+from envdiff.base import limits
+from envdiff.base.errors import EnvdiffError
+from envdiff.base.values import Type
 from envdiff.check import tree
 from envdiff.check.scope import Scope
-from envdiff.errors import EnvdiffError
 from envdiff.syntax import ast
 from envdiff.tables.schema import LINE_NUMBER, SCALAR, Table, variable
-from envdiff.values import Type
 
 
 def claim(scope: Scope, name: ast.Name, table: Table, form: tree.Form) -> list[tree.Statement]:

@@ -8,10 +8,10 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-from envdiff import limits
-from envdiff.errors import EnvdiffError, Span
-from envdiff.spelling import spell
-from envdiff.values import Type
+from envdiff.base import limits
+from envdiff.base.errors import EnvdiffError, Span
+from envdiff.base.spelling import spell
+from envdiff.base.values import Type
 
 
 class OptionRule(NamedTuple):

@@ -10,14 +10,14 @@ from dataclasses import dataclass, field
 from enum import Enum
 from typing import Any, NamedTuple
 
-from envdiff import limits
+from envdiff.base import limits
+from envdiff.base.errors import EnvdiffError, Span, suggest
+from envdiff.base.values import Column, Type, scalar
 from envdiff.check import tree
-from envdiff.errors import EnvdiffError, Span, suggest
-from envdiff.exchange.inputs import InputTable
-from envdiff.lacking import refuse_if_lacking
+from envdiff.data.exchange.inputs import InputTable
 from envdiff.syntax import ast
+from envdiff.syntax.unsupported import refuse_if_unsupported
 from envdiff.tables.schema import LINE_NUMBER, SCALAR, Links, Table, Variable, variable
-from envdiff.values import Column, Type, scalar
 
 Variables = MutableMapping[tuple[Table, str], Variable]
 PARAMETERS = Table("the parameters")  # among the tables that a value reads, if it depends on one
@@ -178,7 +178,7 @@ class Scope(NamedTuple):
         if "const" in self.needs and name.key != "scalar":
             raise EnvdiffError("A `const` can only use other constants, not a table.", name.span)
         if name.key not in self.schema.tables:
-            refuse_if_lacking(name.text, name.span)
+            refuse_if_unsupported(name.text, name.span)
             hint = suggest(name.text, (table.name for table in self.schema.tables.values()))
             raise EnvdiffError(f"There is no table `{name.text}`.{hint}", name.span)
         return self.schema.tables[name.key]

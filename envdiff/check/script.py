@@ -4,16 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 
-from envdiff.check import assignments, blocks, bodies, expressions, linking, lookups, tiles, tree
+from envdiff.base.errors import Source, Span
+from envdiff.base.values import Column
+from envdiff.check import assignments, blocks, bodies, expressions, files, linking, lookups, tiles, tree
 from envdiff.check.scope import Run, Schema, Scope
 from envdiff.check.tables import given_table, made
-from envdiff.errors import Source, Span
-from envdiff.exchange.inputs import InputTable
+from envdiff.data.exchange.inputs import InputTable
 from envdiff.syntax import ast
 from envdiff.tables.schema import SCALAR, Table
-from envdiff.values import Column
 
-_REGISTERED = (assignments, blocks, bodies, expressions, linking, lookups, tiles)
+_REGISTERED = (assignments, blocks, bodies, expressions, files, linking, lookups, tiles)
 
 
 def check(

@@ -5,19 +5,18 @@ from __future__ import annotations
 import itertools
 from collections.abc import Sequence
 
+from envdiff.base.errors import EnvdiffError, Span
+from envdiff.base.values import Type
 from envdiff.check import tree
-from envdiff.check.bodies import type_named
 from envdiff.check.homes import home, tables_of
-from envdiff.check.linking import expect, same_keys
+from envdiff.check.linking import same_keys
 from envdiff.check.names import read, spread
 from envdiff.check.naming import claim, name_dimension, set_key
 from envdiff.check.scope import Scope, checks
-from envdiff.errors import EnvdiffError, Span, suggest
-from envdiff.exchange.inputs import InputTable, converted
-from envdiff.lacking import refuse_if_lacking
+from envdiff.data.exchange.inputs import InputTable
 from envdiff.syntax import ast
+from envdiff.syntax.unsupported import refuse_if_unsupported
 from envdiff.tables.schema import SCALAR, Table, Variable
-from envdiff.values import Type
 
 _FORMS = "`with` and rows, `extend.range(…)`, `by`, `cross(…)` or `where`"
 
@@ -27,7 +26,7 @@ def _table(definition: ast.TableDefinition, scope: Scope) -> list[tree.Statement
     head, span = definition.head, definition.head.name.span
     scope.require_script("A table's definition", span, "loop")
     table, links_before = Table(head.name.text), scope.schema.links
-    given = _take_input(scope, head.name)
+    given = take_input(scope, head.name)
     form: tree.Rows | tree.Range | tree.Grouping | tree.Subset | tree.Cross | tree.Given
     match definition.form:
         case _ if given:
@@ -55,7 +54,7 @@ def _table(definition: ast.TableDefinition, scope: Scope) -> list[tree.Statement
         case other:
             assert not isinstance(other, ast.Rows | ast.Enumeration | ast.Grouping | ast.Subset)
             if isinstance(other, ast.Call):
-                refuse_if_lacking(other.function.text, other.function.span, is_called=True)
+                refuse_if_unsupported(other.function.text, other.function.span, is_called=True)
             raise EnvdiffError(f"envdiff makes a table from {_FORMS}.", other.span)
     statements = made(scope, table, head, form)
     if isinstance(definition.form, ast.Enumeration) and not head.dimension and isinstance(form, tree.Rows):
@@ -76,7 +75,7 @@ def made(scope: Scope, table: Table, head: ast.Head, form: tree.Form) -> list[tr
     return [tree.Make(head.name.span, table, form, largest), *statements]
 
 
-def _take_input(scope: Scope, name: ast.Name) -> InputTable | None:
+def take_input(scope: Scope, name: ast.Name) -> InputTable | None:
     given = scope.run.inputs.get(name.key)
     if not isinstance(given, InputTable):
         return None
@@ -175,48 +174,3 @@ def _sides(scope: Scope, arguments: Sequence[ast.Expression], span: Span) -> tup
                 span,
             )
     return tuple(sides)
-
-
-@checks(ast.Read)
-def _read(read: ast.Read, scope: Scope) -> list[tree.Statement]:
-    from envdiff import files
-
-    span, table = read.path.span, Table(read.head.name.text)
-    scope.require_script("`read`", span, "loop", "where")
-    fields: dict[Variable, files.Field] = {}
-    for field in read.fields:
-        if (table, field.name.key) in scope.variables:
-            raise EnvdiffError(f"There are two columns named `{field.name.text}`.", field.name.span)
-        header = str(_literal(field.header, "A header")) if field.header else field.name.text
-        column = scope.define(table, field.name.text, type_named(field.type))
-        fields[column] = files.Field(header, column.type, field.is_optional, field.span)
-    options = tuple(files.Option(each.name.text, _literal(each.value, "An option"), each.span) for each in read.options)
-    path = scope.scalar(read.path, Type.TEXT, "A path")
-
-    form: tree.Given | tree.File = tree.File(path, options, fields)
-    if given := _take_input(scope, read.head.name):
-        columns = {
-            column: given.column(field.header, column.name, field.is_optional, field.span)
-            for column, field in fields.items()
-        }
-        what = f"The column `{{}}` of the input `{table.name}`"
-        form = tree.Given(
-            given.size,
-            {each: converted(columns[each], each.type, what.format(each.name), fields[each].span) for each in fields},
-        )
-    elif isinstance(read.path, ast.Literal):
-        files.check_read(str(read.path.value), options, span)
-    statements = made(scope, table, read.head, form)
-    for dimension in read.expected:
-        if (table, dimension.name.key) not in scope.variables:
-            hint = suggest(dimension.name.text, (column.name for column in fields))
-            raise EnvdiffError(f"`expect` needs a column named `{dimension.name.text}` below.{hint}", dimension.span)
-        column_reference = ast.Reference(dimension.span, read.head.name, dimension.name)
-        statements += expect(scope, table, dimension.name, scope.keys(column_reference), makes_calendar=True)
-    return statements
-
-
-def _literal(expression: ast.Expression, role: str) -> str | float | bool:
-    if not isinstance(expression, ast.Literal):
-        raise EnvdiffError(f"{role} of `read` must be written out, not computed.", expression.span)
-    return expression.value

@@ -1,22 +1,22 @@
-"""Checks `show`, `write`, and the bare expressions of a session."""
+"""Checks `show`, and the bare expressions of a session."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Sequence
 
+from envdiff.base.errors import EnvdiffError, Span, suggest
+from envdiff.base.tiles import Area
+from envdiff.base.values import CALENDAR_TYPES, Type
 from envdiff.check import tree
 from envdiff.check.aggregates import plain_aggregate
 from envdiff.check.homes import covers, home, require_within, tables_of
 from envdiff.check.names import read
 from envdiff.check.scope import Place, Scope, checks, constant
 from envdiff.check.tables import grouping
-from envdiff.errors import EnvdiffError, Span, suggest
-from envdiff.lacking import refuse_if_lacking
-from envdiff.outputs import Area
 from envdiff.syntax import ast
+from envdiff.syntax.unsupported import refuse_if_unsupported
 from envdiff.tables.schema import SCALAR, Table
-from envdiff.values import CALENDAR_TYPES, Type
 
 TILE_KINDS = (
     "table", "scalar", "summary", "label", "markdown", "assert",
@@ -31,7 +31,7 @@ def _show(show: ast.Show, scope: Scope) -> list[tree.Statement]:
     kind, span = show.kind.key, show.span.to(show.title.span)
     scope.require_script("`show`", span)
     if kind not in TILE_KINDS:
-        refuse_if_lacking(kind, show.kind.span)
+        refuse_if_unsupported(kind, show.kind.span)
         message = (
             f"There is no tile `{show.kind.text}`.{suggest(kind, TILE_KINDS)} The tiles are {', '.join(TILE_KINDS)}."
         )
@@ -43,7 +43,7 @@ def _show(show: ast.Show, scope: Scope) -> list[tree.Statement]:
 
     title = scope.scalar(show.title, Type.TEXT, "A title")
     with scope.watching() as reads:
-        items = _items(scope, show.items)
+        items = check_items(scope, show.items)
     keys = [key for each in show.group_by for key in scope.keys(each)]
     before: list[tree.Statement] = []
     if keys:
@@ -58,7 +58,7 @@ def _show(show: ast.Show, scope: Scope) -> list[tree.Statement]:
         newcomers = (item.value.span for item in items if set(item.value.tables) & set(tables[1:]))
         table = home(scope, tables, next(newcomers, span))
     inside = scope.into(table)
-    items = [item._replace(value=_grouped(inside, item.value, keys)) for item in _items(inside, show.items)]
+    items = [item._replace(value=_grouped(inside, item.value, keys)) for item in check_items(inside, show.items)]
     order = tuple((_grouped(inside, key, keys), down) for each, down in show.order_by for key in inside.keys(each))
     for key, _ in order:
         require_within(scope, key, table, "This tile's order")
@@ -77,7 +77,7 @@ def _aggregates(items: Sequence[tree.Item], table: Table) -> bool:
     return any(isinstance(item.value, tree.Aggregate) and item.value.source is table for item in items)
 
 
-def _items(scope: Scope, items: Sequence[ast.Item]) -> list[tree.Item]:
+def check_items(scope: Scope, items: Sequence[ast.Item]) -> list[tree.Item]:
     checked = []
     for item in items:
         if isinstance(item.value, ast.AllLines):
@@ -154,7 +154,7 @@ def _area(words: Sequence[ast.Name]) -> Area | None:
     for word in words:
         corners = re.fullmatch(r"([a-z])([1-9]\d{0,2})(?:([a-z])([1-9]\d{0,2}))?", word.key)
         if not corners or area:
-            refuse_if_lacking(word.text, word.span)
+            refuse_if_unsupported(word.text, word.span)
             raise EnvdiffError("After the title comes the tile's place, such as `a1d3`, a style, or `with`.", word.span)
         columns = sorted(ord(letter) - ord("a") + 1 for letter in (corners[1], corners[3] or corners[1]))
         rows = sorted(int(row) for row in (corners[2], corners[4] or corners[2]))
@@ -162,32 +162,18 @@ def _area(words: Sequence[ast.Name]) -> Area | None:
     return area
 
 
-@checks(ast.Write)
-def _write(write: ast.Write, scope: Scope) -> list[tree.Statement]:
-    from envdiff import files
-
-    span, table = write.path.span, scope.table(write.table)
-    scope.require_script("`write`", span)
-    if isinstance(write.path, ast.Literal):
-        files.check_write(str(write.path.value), span)
-    items = _items(scope.into(table), write.items)
-    for item in items:
-        require_within(scope, item.value, table, "A column of this file")
-    return [tree.Write(span, scope.scalar(write.path, Type.TEXT, "A path"), table, tuple(items))]
-
-
 @checks(ast.Bare)
 def _bare(bare: ast.Bare, scope: Scope) -> list[tree.Statement]:
     value, span = bare.value, bare.span
     if not scope.run.is_interactive or scope.place is not Place.SCRIPT:
         if isinstance(value, ast.Reference) and not value.table:
-            refuse_if_lacking(value.name.text, span)
+            refuse_if_unsupported(value.name.text, span)
         raise EnvdiffError("This value goes nowhere. Assign it (`x = …`), `return` it or `show` it.", value.span)
     title = constant(span, Type.TEXT, "")
     if isinstance(value, ast.Reference) and not value.table and (SCALAR, value.name.key) not in scope.variables:
         is_table = value.name.key in scope.schema.tables
         value = ast.AllLines(span, value.name) if is_table else value
-    items = _items(scope, [ast.Item(value, None, {})])
+    items = check_items(scope, [ast.Item(value, None, {})])
     table = scope.table(value.table) if isinstance(value, ast.AllLines) else home(scope, items[0].value.tables, span)
     if not isinstance(value, ast.AllLines) and table is not SCALAR:
         shown = items[0].value.variable if isinstance(items[0].value, tree.Read) else None

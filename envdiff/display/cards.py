@@ -6,13 +6,14 @@ import html
 import re
 from collections.abc import Callable
 
+from envdiff.base.fits import Fit
+from envdiff.base.tiles import Tile
+from envdiff.base.values import Type
 from envdiff.display import fits
 from envdiff.display.cells import Cells, excerpt
 from envdiff.display.markdown import html_markdown
 from envdiff.display.printing import printable
 from envdiff.display.styles import style_of
-from envdiff.outputs import Fit, Tile
-from envdiff.values import Type
 
 
 def escaped(text: str) -> str:

@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from envdiff.base.spelling import spell_all
+from envdiff.base.tiles import Tile
+from envdiff.base.values import Column, Type
 from envdiff.display.printing import counted
 from envdiff.display.styles import Style, style_of
-from envdiff.outputs import Tile
-from envdiff.spelling import spell_all
-from envdiff.values import Column, Type
 
 SIGNIFICANT_DIGITS = 6
 _WIDEST_ALIGNED = 12

@@ -8,12 +8,13 @@ from itertools import pairwise
 
 import numpy as np
 
+from envdiff.base.fits import Fit
+from envdiff.base.spelling import spell, spell_all
+from envdiff.base.tiles import Tile
+from envdiff.base.values import Array, Type
 from envdiff.display import fits, scales
 from envdiff.display.printing import counted
 from envdiff.display.styles import Style, series_color, style_of
-from envdiff.outputs import Fit, Tile
-from envdiff.spelling import spell, spell_all
-from envdiff.values import Array, Type
 
 _MOST_BINS = 30
 

@@ -8,8 +8,8 @@ from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
 
+from envdiff.base.errors import EnvdiffError, Span
 from envdiff.display.printing import literal, printable, put_line
-from envdiff.errors import EnvdiffError, Span
 
 _GUTTER, _FAULT = "bold blue", "bold red"
 _CUT = "..."

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from envdiff.base.errors import EnvdiffError
+from envdiff.base.spelling import spell_all
+from envdiff.base.values import Array, Column, Type
 from envdiff.display.charts import Chart, Series
 from envdiff.display.printing import printable, shortened
-from envdiff.errors import EnvdiffError
-from envdiff.spelling import spell_all
-from envdiff.values import Array, Column, Type
 
 _GRID = "rgba(128, 136, 150, 0.18)"
 _FEW_POINTS = 30

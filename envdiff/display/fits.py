@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from envdiff.base.fits import Fit
+from envdiff.base.values import Array
 from envdiff.display.cells import number
 from envdiff.display.printing import counted
-from envdiff.outputs import Fit
-from envdiff.values import Array
 
 _METHODS = {"adam": "Adam", "sgd": "SGD", "lbfgs": "L-BFGS", "gradient": "gradient only"}
 _BARS = "▁▂▃▄▅▆▇█"

@@ -9,11 +9,12 @@ from typing import Any, TextIO
 
 import numpy as np
 
+from envdiff.base.fits import Fit
+from envdiff.base.spelling import spell_all
+from envdiff.base.tiles import Tile
+from envdiff.base.values import Array, Column, Type
 from envdiff.display import fits
 from envdiff.display.printing import printable
-from envdiff.outputs import Fit, Tile
-from envdiff.spelling import spell_all
-from envdiff.values import Array, Column, Type
 
 _CHUNK = 1 << 16  # lines spelled at a time, so that memory does not grow with the tile
 _WITHOUT_DATA = ("label", "markdown", "assert")
@@ -30,7 +31,7 @@ def write_json(outputs: Sequence[Tile | Fit], stream: TextIO) -> None:
 
 def write_csv(outputs: Sequence[Tile | Fit], stream: TextIO) -> None:
     """Each tile that holds data, with an empty line between two. Without any, each fit's curves."""
-    from envdiff.files.writing import csv_pieces
+    from envdiff.data.files.writing import csv_pieces
 
     tiles = [output for output in outputs if isinstance(output, Tile) and output.kind not in _WITHOUT_DATA]
     tables = [{item.label: item.column for item in tile.items} for tile in tiles if tile.items]

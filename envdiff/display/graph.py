@@ -14,11 +14,11 @@ from rich.segment import Segment, Segments
 from rich.style import Style
 from rich.text import Text
 
+from envdiff.base.explanations import ExplainedNode, Explanation
+from envdiff.base.spelling import spell
+from envdiff.base.values import Type
 from envdiff.display.cells import number
 from envdiff.display.printing import printable, put, put_line, shortened
-from envdiff.outputs import ExplainedNode, Explanation
-from envdiff.spelling import spell
-from envdiff.values import Type
 
 _DEEPEST = 8  # a deeper branch starts again from the margin
 _LONGEST_TEXT = 160

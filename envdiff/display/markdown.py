@@ -5,9 +5,9 @@ from __future__ import annotations
 from markdown_it import MarkdownIt
 from rich.markdown import Markdown
 
+from envdiff.base.spelling import spell_all
+from envdiff.base.tiles import Tile
 from envdiff.display.printing import printable
-from envdiff.outputs import Tile
-from envdiff.spelling import spell_all
 
 
 class _Parser(MarkdownIt):

@@ -10,10 +10,11 @@ from collections.abc import Sequence
 
 from rich.console import Console
 
+from envdiff.base.fits import Fit
+from envdiff.base.tiles import Area, Tile
 from envdiff.display import figures, stylesheets
 from envdiff.display.cards import escaped, fit_card, note, tile_card
 from envdiff.display.charts import Chart, chart_of, fit_charts
-from envdiff.outputs import Area, Fit, Tile
 
 _PAGE_LINES, _FRAGMENT_LINES = 2000, 20
 _MOST_POINTS, _MOST_BARS = 10_000, 1000

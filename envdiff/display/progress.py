@@ -10,9 +10,9 @@ from rich.control import Control
 from rich.segment import ControlType
 from rich.text import Text
 
+from envdiff.base.fits import Progress
 from envdiff.display.cells import number
 from envdiff.display.printing import literal
-from envdiff.outputs import Progress
 
 _PATIENCE, _REDRAW = 0.5, 0.1  # seconds
 _BAR_CELLS = 20

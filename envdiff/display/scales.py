@@ -9,7 +9,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from envdiff.values import Array
+from envdiff.base.values import Array
 
 
 def shares(values: Array, low: float, high: float) -> Array:

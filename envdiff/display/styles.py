@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from typing import NamedTuple
 
-from envdiff.outputs import Tile, TileItem
+from envdiff.base.tiles import Tile, TileItem
 
 COLORS = {
     "blue": "#2f6fde",

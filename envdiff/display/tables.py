@@ -10,10 +10,10 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from envdiff.base.tiles import Tile
+from envdiff.base.values import Type
 from envdiff.display.cells import Cells, excerpt
 from envdiff.display.printing import literal, put, put_line, shortened
-from envdiff.outputs import Tile
-from envdiff.values import Type
 
 MOST_LINES = 60
 _LONGEST_CELL = 400

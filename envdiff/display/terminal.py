@@ -5,12 +5,13 @@ from __future__ import annotations
 from rich.console import Console
 from rich.text import Text
 
+from envdiff.base.fits import Fit
+from envdiff.base.tiles import Tile
 from envdiff.display import fits
 from envdiff.display.cells import excerpt
 from envdiff.display.printing import literal, put, put_line
 from envdiff.display.styles import style_of
 from envdiff.display.tables import draw_table
-from envdiff.outputs import Fit, Tile
 
 
 def draw(output: Tile | Fit, console: Console) -> None:

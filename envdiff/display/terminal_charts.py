@@ -18,13 +18,13 @@ from rich.color import Color
 from rich.console import Console
 from rich.text import Text
 
+from envdiff.base.spelling import spell
+from envdiff.base.tiles import Tile
+from envdiff.base.values import Array, Column, Type
 from envdiff.display.cells import texts
 from envdiff.display.charts import Chart, Series, chart_of
 from envdiff.display.printing import printable, put, shortened
 from envdiff.display.scales import round_steps, shares
-from envdiff.outputs import Tile
-from envdiff.spelling import spell
-from envdiff.values import Array, Column, Type
 
 _HEIGHT = 18
 _NARROWEST, _WIDEST = 40, 110

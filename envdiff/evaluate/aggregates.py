@@ -6,17 +6,17 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from envdiff.blame import excerpt
-from envdiff.blockwise import gather
+from envdiff.base.blockwise import gather
+from envdiff.base.errors import EnvdiffError
+from envdiff.base.spelling import quote
+from envdiff.base.values import Array, Column, Type, chosen, zero
 from envdiff.check import tree
-from envdiff.errors import EnvdiffError
 from envdiff.evaluate.demand import Demand
-from envdiff.spelling import quote
+from envdiff.library.blame import excerpt
 from envdiff.tables.aggregators import ValuesDiffer
 from envdiff.tables.folds import Running, Totals
 from envdiff.tables.keys import Groups, find, ordering, sort_key
 from envdiff.tables.schema import SCALAR
-from envdiff.values import Array, Column, Type, chosen, zero
 
 if TYPE_CHECKING:
     from envdiff.evaluate.columns import Columns

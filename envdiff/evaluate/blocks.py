@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import numpy as np
 
+from envdiff.base.errors import EnvdiffError, Span
+from envdiff.base.values import Array, Type
 from envdiff.check import tree
 from envdiff.check.options import OPTIONS, validate
-from envdiff.errors import EnvdiffError, Span
 from envdiff.evaluate.columns import Columns
 from envdiff.evaluate.demand import Demand
 from envdiff.fitting.problem import Parameter, Problem
 from envdiff.library import FUNCTIONS
 from envdiff.tape.hashing import branch
-from envdiff.values import Array, Type
 
 _DEVIATIONS_FROM_A_BOUND = 3
 

@@ -8,24 +8,24 @@ from typing import Any
 
 import numpy as np
 
-from envdiff import limits
-from envdiff.blame import cause_and_cure, excerpt, listed
+from envdiff.base import limits
+from envdiff.base.errors import EnvdiffError, Span
+from envdiff.base.spelling import quote
+from envdiff.base.values import Array, Column, chosen, zero
 from envdiff.check import tree
-from envdiff.context import Context
-from envdiff.errors import EnvdiffError, Span
 from envdiff.evaluate.aggregates import aggregate
 from envdiff.evaluate.demand import Demand
 from envdiff.evaluate.lookups import look_up
 from envdiff.evaluate.scans import run_each
+from envdiff.fitting.context import Context
 from envdiff.library import Function
-from envdiff.spelling import quote
+from envdiff.library.blame import cause_and_cure, excerpt, listed
+from envdiff.record.walker import Walker, never_assigned
 from envdiff.tables.calling import call
 from envdiff.tables.schema import LINE_NUMBER, SCALAR, Table, Variable
 from envdiff.tables.store import Store
 from envdiff.tape.hashing import branch
 from envdiff.tape.tabulate import lines_from_zero
-from envdiff.values import Array, Column, chosen, zero
-from envdiff.walker import Walker, never_assigned
 
 
 class Columns(Walker[Column]):

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from envdiff.base.values import Array
 from envdiff.tables.schema import Table
 from envdiff.tables.store import Store
-from envdiff.values import Array
 
 
 class Demand(NamedTuple):

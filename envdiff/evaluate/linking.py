@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import numpy as np
 
+from envdiff.base.errors import EnvdiffError, Span
+from envdiff.base.spelling import quote
+from envdiff.base.values import Array, Column, Type, concatenated, scalar, zero
 from envdiff.check import tree
-from envdiff.errors import EnvdiffError, Span
 from envdiff.evaluate.columns import Columns
 from envdiff.evaluate.demand import Demand
 from envdiff.library.dates import FROM_DATE, monday_of, start_of
-from envdiff.spelling import quote
 from envdiff.tables.keys import find_lines, in_words_of
 from envdiff.tables.schema import SCALAR, Table
 from envdiff.tables.store import Store
-from envdiff.values import Array, Column, Type, concatenated, scalar, zero
 
 _FIRST_DAY = {Type.DATE: lambda date: date, Type.WEEK: monday_of, Type.MONTH: start_of}
 

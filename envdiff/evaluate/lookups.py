@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from envdiff.blockwise import gather
+from envdiff.base.blockwise import gather
+from envdiff.base.spelling import quote
+from envdiff.base.values import Column, Type, chosen, zero
 from envdiff.check import tree
-from envdiff.spelling import quote
 from envdiff.tables.keys import find_lines
-from envdiff.values import Column, Type, chosen, zero
 
 if TYPE_CHECKING:
     from envdiff.evaluate.columns import Columns

@@ -7,23 +7,23 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from envdiff import engines
+from envdiff.base.errors import EnvdiffError
+from envdiff.base.values import Column, Type
 from envdiff.check import tree
-from envdiff.engines.workers import Workers
-from envdiff.errors import EnvdiffError
 from envdiff.record.faults import as_number
 from envdiff.record.places import Value, at
 from envdiff.record.recorder import Recorder
 from envdiff.record.replay import Replay
 from envdiff.record.scans import Scan
 from envdiff.tables.schema import SCALAR, Table
+from envdiff.tape import engines
 from envdiff.tape.builder import state
 from envdiff.tape.cost import native_seconds, operations
+from envdiff.tape.engines.workers import Workers
 from envdiff.tape.nodes import Buffer, Kind, Node
 from envdiff.tape.precompute import precompute
 from envdiff.tape.primitives import is_finite, select
 from envdiff.tape.prune import prune
-from envdiff.values import Column, Type
 
 if TYPE_CHECKING:
     from envdiff.evaluate.columns import Columns

@@ -7,22 +7,24 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from envdiff.base.errors import EnvdiffError
+from envdiff.base.fits import Fit
+from envdiff.base.tiles import Tile
 from envdiff.check import tree
-from envdiff.context import Context
-from envdiff.errors import EnvdiffError
 from envdiff.evaluate.blocks import prepare
 from envdiff.evaluate.columns import Columns
+from envdiff.evaluate.files import write
 from envdiff.evaluate.linking import cover, link, require_same_keys
 from envdiff.evaluate.tables import make_table
-from envdiff.evaluate.tiles import labelled, make_tile
+from envdiff.evaluate.tiles import make_tile
+from envdiff.fitting.context import Context
 from envdiff.fitting.fit import fit
 from envdiff.fitting.problem import Problem
-from envdiff.outputs import Fit, Tile
 from envdiff.tables.schema import SCALAR
 from envdiff.tables.store import Store
 
 if TYPE_CHECKING:
-    from envdiff.files import PendingWrites
+    from envdiff.data.files import PendingWrites
 
 
 class Script(Columns):
@@ -99,7 +101,7 @@ class Script(Columns):
         self.outputs.append(record)
 
     def _write(self, statement: tree.Write) -> None:
-        from envdiff.files import PendingWrites
+        from envdiff.data.files import PendingWrites
 
         self.writes = self.writes or PendingWrites(self.context.data)
-        self.writes.add(self.scalar(statement.path), labelled(self, statement.items, statement.table), statement.span)
+        write(self, statement, self.writes)

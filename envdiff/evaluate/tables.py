@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import numpy as np
 
-from envdiff import limits
+from envdiff.base import limits
+from envdiff.base.errors import EnvdiffError, Span
+from envdiff.base.spelling import quote
+from envdiff.base.values import Column, Type, concatenated, index_dtype
 from envdiff.check import tree
-from envdiff.errors import EnvdiffError, Span
 from envdiff.evaluate.columns import Columns
-from envdiff.spelling import quote
+from envdiff.evaluate.files import read
 from envdiff.tables.keys import Groups, find_lines
 from envdiff.tables.schema import LINE_NUMBER, SCALAR, Table
 from envdiff.tables.store import Store
-from envdiff.values import Column, Type, concatenated, index_dtype
 
 
 def make_table(evaluator: Columns, statement: tree.Make) -> None:
@@ -34,16 +35,8 @@ def make_table(evaluator: Columns, statement: tree.Make) -> None:
             size = store.sizes[table.sides[0]] * store.sizes[table.sides[1]]
             limits.require_lines(size, table.name, span)
             store.add_table(table, size)
-        case tree.Given():
-            store.add_table(table, form.size)
-            store.columns |= form.columns
-        case tree.File():
-            from envdiff import files
-
-            path, fields = evaluator.scalar(form.path), list(form.fields.values())
-            columns = files.read_table(evaluator.context.data, path, fields, form.options, form.path.span)
-            store.add_table(table, len(columns[0]))
-            store.columns.update(zip(form.fields, columns, strict=True))
+        case tree.Given() | tree.File():
+            read(evaluator, table, form)
 
     if statement.largest is not None and store.sizes[table] > statement.largest:
         message = f"`{table.name}` has {store.sizes[table]:,} lines, more than its `max` of {statement.largest:,.0f}."

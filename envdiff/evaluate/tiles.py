@@ -6,13 +6,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from envdiff.base.errors import EnvdiffError
+from envdiff.base.tiles import Tile, TileItem
+from envdiff.base.values import Column
 from envdiff.check import tree
-from envdiff.errors import EnvdiffError
 from envdiff.evaluate.columns import Columns
-from envdiff.outputs import Tile, TileItem
 from envdiff.tables.keys import ordering, sort_key
 from envdiff.tables.schema import SCALAR, Table
-from envdiff.values import Column
 
 
 def labelled(evaluator: Columns, items: Sequence[tree.Item], table: Table) -> dict[str, Column]:

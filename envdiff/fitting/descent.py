@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from envdiff.engines import Kernel, Runner
+from envdiff.base.values import Array
 from envdiff.fitting.kernels import KernelBuilder
 from envdiff.fitting.plan import Plan
 from envdiff.fitting.prefetch import RECORD_DISTANCE
@@ -18,7 +18,7 @@ from envdiff.fitting.segments import LINES_AT_ONCE, even_edges
 from envdiff.fitting.shuffle import shuffle_tape
 from envdiff.tables.schema import SCALAR
 from envdiff.tape.builder import state
-from envdiff.values import Array
+from envdiff.tape.engines import Kernel, Runner
 
 _SECONDS_PER_CALL = 0.04
 _SHUFFLE_SECONDS_PER_LINE = 3e-9

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from envdiff.outputs import Finding
-from envdiff.values import Array
+from envdiff.base.fits import Finding
+from envdiff.base.values import Array
 
 _NOTABLE = 0.01  # a share of the loss, or of all its progress
 _NOISE_FACTOR = 2.5

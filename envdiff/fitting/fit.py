@@ -8,17 +8,17 @@ from typing import NamedTuple
 
 import numpy as np
 
+from envdiff.base.errors import EnvdiffError
+from envdiff.base.fits import Finding, Fit
+from envdiff.base.values import Array, Column, Type
 from envdiff.check.options import PENALTIES
-from envdiff.errors import EnvdiffError
 from envdiff.fitting.descent import Descent, HopeFailed
 from envdiff.fitting.findings import about_entries, about_loss, about_validation
 from envdiff.fitting.plan import Plan
 from envdiff.fitting.problem import History, Problem
 from envdiff.fitting.scoring import Scoring, validation_of
 from envdiff.fitting.state import State
-from envdiff.outputs import Finding, Fit
 from envdiff.tables.schema import SCALAR, Variable
-from envdiff.values import Array, Column, Type
 
 _LBFGS_ITERATIONS = 10_000
 

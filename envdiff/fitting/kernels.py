@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from envdiff.base.values import Array
 from envdiff.fitting.prefetch import prefetch
 from envdiff.fitting.segments import Segment, each_segment
 from envdiff.fitting.state import VALUE, Addresses, Group, State
@@ -18,7 +19,6 @@ from envdiff.tape.builder import Builder, state
 from envdiff.tape.nodes import Buffer, Form, Node, Operand, Tape, Turns
 from envdiff.tape.primitives import chain, is_finite, select, to_number
 from envdiff.tape.prune import prune
-from envdiff.values import Array
 
 
 class KernelBuilder:

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from envdiff.blockwise import blocks
+from envdiff.base.blockwise import blocks
+from envdiff.base.values import Array, aligned_zeros
 from envdiff.fitting.step import Step
 from envdiff.tape.builder import Builder, data
 from envdiff.tape.nodes import Buffer, Form, Kind, Node, Role
-from envdiff.values import Array, aligned_zeros
 
 _LINE = data("line", np.zeros(1, np.int32))  # stands for the column of the lines' own numbers
 _LINES_BEYOND_THE_CACHE = 1 << 18

@@ -8,14 +8,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from envdiff.engines import Kernel, Runner
+from envdiff.base.values import Array, aligned_zeros
 from envdiff.fitting.descent import Descent
 from envdiff.fitting.plan import Plan
 from envdiff.fitting.problem import History
 from envdiff.fitting.state import Group
+from envdiff.tape.engines import Kernel, Runner
 from envdiff.tape.hashing import branch
 from envdiff.tape.nodes import Buffer, Role, Tape
-from envdiff.values import Array, aligned_zeros
 
 _GAIN_GROWTH = 1.5
 

@@ -6,9 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from envdiff import engines
-from envdiff.engines.workers import Workers
-from envdiff.errors import EnvdiffError
+from envdiff.base.errors import EnvdiffError
 from envdiff.fitting.packing import on_lines
 from envdiff.fitting.problem import Problem
 from envdiff.fitting.reach import reaches
@@ -16,7 +14,9 @@ from envdiff.fitting.state import State
 from envdiff.fitting.step import Step, diagnose, moment, record_step
 from envdiff.fitting.strata import Strata, stratify
 from envdiff.library import Function
+from envdiff.tape import engines
 from envdiff.tape.cost import native_seconds, operations
+from envdiff.tape.engines.workers import Workers
 from envdiff.tape.precompute import precompute
 from envdiff.tape.prune import needed_by, prune
 from envdiff.tape.reverse import differentiate, find_active

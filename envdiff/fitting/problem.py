@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from envdiff.base.errors import Span
+from envdiff.base.fits import Epoch, Progress
+from envdiff.base.values import Array
 from envdiff.check import tree
-from envdiff.context import Context
-from envdiff.errors import Span
-from envdiff.outputs import Epoch, Progress
+from envdiff.fitting.context import Context
 from envdiff.tables.schema import SCALAR, Variable
 from envdiff.tables.store import Store
-from envdiff.values import Array
 
 _SECONDS_BETWEEN_REPORTS = 0.1
 

@@ -7,12 +7,12 @@ import itertools
 
 import numpy as np
 
-from envdiff.engines import Kernel
-from envdiff.errors import EnvdiffError
+from envdiff.base.errors import EnvdiffError
+from envdiff.base.values import Array, aligned_zeros
 from envdiff.fitting.kernels import KernelBuilder
 from envdiff.fitting.plan import Plan
 from envdiff.fitting.segments import LINES_AT_ONCE, even_edges
-from envdiff.values import Array, aligned_zeros
+from envdiff.tape.engines import Kernel
 
 _MOST_SHARDS = 16
 _SECONDS_PER_SHARD = 0.0002

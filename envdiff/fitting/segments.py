@@ -12,9 +12,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from envdiff.base.values import Array
 from envdiff.tape.builder import Builder, data
 from envdiff.tape.nodes import Node, Turns
-from envdiff.values import Array
 
 _SECONDS = 0.0002
 LINES_AT_ONCE = 16  # the most that lanes take, so a failure is at most this far past the position reported

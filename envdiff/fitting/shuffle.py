@@ -8,12 +8,12 @@ from __future__ import annotations
 
 import numpy as np
 
+from envdiff.base.values import Array
 from envdiff.fitting.segments import each_segment
 from envdiff.tape.builder import Builder, data
 from envdiff.tape.hashing import branch
 from envdiff.tape.nodes import Buffer, Form, Node, Tape, Turns
 from envdiff.tape.primitives import equal, select, shift_right
-from envdiff.values import Array
 
 _FEWEST_BITS = 5  # fewer give too few different scrambles
 _CHUNK = 256

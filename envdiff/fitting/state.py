@@ -10,12 +10,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from envdiff.base.values import Array, aligned_zeros
 from envdiff.fitting.problem import Parameter, Problem
 from envdiff.fitting.reach import Reach, reaches
 from envdiff.fitting.step import Step
 from envdiff.tape.builder import Builder, data, state
 from envdiff.tape.nodes import Buffer, Node, Operand, Turns
-from envdiff.values import Array, aligned_zeros
 
 VALUE, MOMENTUM, VARIANCE = range(3)
 

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from envdiff.errors import EnvdiffError
+from envdiff.base.errors import EnvdiffError
+from envdiff.base.values import Array
 from envdiff.fitting.problem import Problem
 from envdiff.record.places import at
 from envdiff.record.recorder import Recorder
@@ -18,7 +19,6 @@ from envdiff.tape.builder import Builder
 from envdiff.tape.hashing import branch
 from envdiff.tape.nodes import Buffer, Kind, Node, Role
 from envdiff.tape.reverse import differentiate
-from envdiff.values import Array
 
 
 @dataclass(eq=False, repr=False)

@@ -13,14 +13,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from envdiff.blockwise import blocks, by_blocks, gather
+from envdiff.base.blockwise import blocks, by_blocks, gather
+from envdiff.base.values import Array, index_dtype
 from envdiff.fitting.problem import Problem
 from envdiff.fitting.reach import Reach, reaches
 from envdiff.fitting.step import Step
 from envdiff.tape.hashing import branch
 from envdiff.tape.nodes import Buffer
 from envdiff.tape.tabulate import NotData, lines_from_zero, tabulate
-from envdiff.values import Array, index_dtype
 
 _MOST_SHARDS = 16
 _SECONDS_PER_CELL = 0.001  # less is not worth handing to a thread

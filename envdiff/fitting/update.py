@@ -12,11 +12,11 @@ from typing import Any
 
 import numpy as np
 
+from envdiff.base.values import Array
 from envdiff.fitting.state import MOMENTUM, VALUE, VARIANCE, Addresses
 from envdiff.tape.builder import Builder, data
 from envdiff.tape.nodes import Kind, Node, Operand
 from envdiff.tape.primitives import select, sqrt, to_index
-from envdiff.values import Array
 
 _BETA_1, _BETA_2, _EPSILON = 0.9, 0.999, 1e-8
 _SETTLED = 38_000  # after this many steps, the sums of the weights no longer change

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import numpy as np
 
+from envdiff.base.spelling import FIRST_DAY, LAST_DAY
+from envdiff.base.values import Type
 from envdiff.library.registry import Rule, define
-from envdiff.spelling import FIRST_DAY, LAST_DAY
 from envdiff.tape.nodes import Operand
 from envdiff.tape.primitives import equal, floor, is_whole, no_gradient
-from envdiff.values import Type
 
 # Counted from a 1st of March, the leap day comes last and months follow a pattern of 153 days in 5.
 _DAYS_FROM_MARCH_OF_YEAR_0 = 719468.0

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import functools
 
+from envdiff.base.values import CALENDAR_TYPES, Type
 from envdiff.library.registry import define
 from envdiff.tape import primitives
 from envdiff.tape.nodes import Operand
 from envdiff.tape.primitives import floor, is_finite, log, nearest, no_gradient, power, select, tanh, with_gradient_of
-from envdiff.values import CALENDAR_TYPES, Type
 
 define("abs(x)", "The absolute value. Its gradient at 0 is 0.")(primitives.absolute)
 define("sqrt(x)", "The square root.")(primitives.sqrt)

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import operator
 
+from envdiff.base.values import CALENDAR_TYPES, Type
 from envdiff.library.registry import define
 from envdiff.tape.nodes import Operand
 from envdiff.tape.primitives import equal, modulo, power, select
-from envdiff.values import CALENDAR_TYPES, Type
 
 define("+(a, b)", "Adds.")(operator.add)
 define("-(a, b)", "Subtracts.")(operator.sub)

@@ -8,8 +8,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
 
+from envdiff.base.values import Type
 from envdiff.tape.nodes import Operand
-from envdiff.values import Type
 
 Compute = TypeVar("Compute", bound=Callable[..., Any])
 

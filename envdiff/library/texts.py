@@ -7,10 +7,10 @@ import math
 import re
 from decimal import Decimal
 
-from envdiff import limits
+from envdiff.base import limits
+from envdiff.base.spelling import first_day, spell
+from envdiff.base.values import CALENDAR_TYPES, Type
 from envdiff.library.registry import define
-from envdiff.spelling import first_day, spell
-from envdiff.values import CALENDAR_TYPES, Type
 
 _define = functools.partial(define, on_python_values=True)
 

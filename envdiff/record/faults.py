@@ -9,10 +9,10 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable
 
+from envdiff.base.values import Type
 from envdiff.tape.builder import Builder
 from envdiff.tape.nodes import WRITES, Buffer, Form, Kind, Node, Primitive, known
 from envdiff.tape.primitives import equal, select, to_number
-from envdiff.values import Type
 
 
 class WatchfulBuilder(Builder):

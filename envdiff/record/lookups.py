@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import numpy as np
 
+from envdiff.base.values import Array
 from envdiff.record.places import Place
 from envdiff.record.sources import Sources
 from envdiff.tables.keys import Groups
 from envdiff.tables.schema import Table
 from envdiff.tape.nodes import Kind, Node
 from envdiff.tape.primitives import select
-from envdiff.values import Array
 
 
 def find_line(place: Place, table: Table, keys: dict[Table, list[Node]]) -> tuple[Place, Node]:

@@ -9,7 +9,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from envdiff.errors import EnvdiffError, Span
+from envdiff.base.errors import EnvdiffError, Span
+from envdiff.base.values import Array
 from envdiff.record.places import Place, Value, at
 from envdiff.record.sources import Sources
 from envdiff.tables.keys import ordering
@@ -17,7 +18,6 @@ from envdiff.tables.schema import SCALAR, Table
 from envdiff.tape.nodes import Buffer, Kind, Node, Operand, Turns, known
 from envdiff.tape.primitives import equal, select
 from envdiff.tape.tabulate import NotData, lines_from_zero, tabulate
-from envdiff.values import Array
 
 
 class Segments:

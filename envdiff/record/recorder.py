@@ -6,9 +6,10 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 
-from envdiff import limits
+from envdiff.base import limits
+from envdiff.base.errors import EnvdiffError, Span
+from envdiff.base.values import Array, Type
 from envdiff.check import tree
-from envdiff.errors import EnvdiffError, Span
 from envdiff.record.faults import as_number, faults_of, pick, spoiled, truth
 from envdiff.record.lookups import find_line
 from envdiff.record.loops import Loops, Slots
@@ -16,6 +17,7 @@ from envdiff.record.places import Place, Value, Vector, at, depth_of
 from envdiff.record.reductions import Reduction
 from envdiff.record.scans import record_each
 from envdiff.record.sources import Sources
+from envdiff.record.walker import Walker, never_assigned
 from envdiff.tables.keys import sort_key
 from envdiff.tables.schema import LINE_NUMBER, Table, Variable
 from envdiff.tables.store import Store
@@ -23,8 +25,6 @@ from envdiff.tape.hashing import branch
 from envdiff.tape.nodes import Buffer, Form, Kind, Node, Origin
 from envdiff.tape.primitives import select
 from envdiff.tape.tabulate import NotData, tabulate
-from envdiff.values import Array, Type
-from envdiff.walker import Walker, never_assigned
 
 _DEEPEST_RECIPE = 40  # a deeper vector is computed and stored, so that nothing recurses on a script's length
 _PASS_ON_A_NAN = {"+", "-", "*", "/"}

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from envdiff.base.values import Array, Type
 from envdiff.check import tree
 from envdiff.record.faults import as_number, faults_of, pick, spoiled, truth
 from envdiff.record.loops import Loops, Slots
@@ -23,7 +24,6 @@ from envdiff.tape.primitives import (
     to_number,
     with_gradient_of,
 )
-from envdiff.values import Array, Type
 
 # Each aggregator is a sum, a product or a maximum, with something done before and after.
 _OPERATIONS = {"product": multiply, "max": maximum, "min": maximum}

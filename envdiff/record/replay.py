@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from envdiff.blame import cause_and_cure, excerpt, listed
-from envdiff.engines.python import Interpreter
-from envdiff.errors import EnvdiffError, Span
+from envdiff.base.errors import EnvdiffError, Span
+from envdiff.library.blame import cause_and_cure, excerpt, listed
+from envdiff.tape.engines.python import Interpreter
 from envdiff.tape.nodes import WRITES, Buffer, Form, Node, Origin, Tape, known
 from envdiff.tape.primitives import select, with_gradient_of
 

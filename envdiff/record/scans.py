@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
+from envdiff.base.values import Type
 from envdiff.check import tree
 from envdiff.record.faults import as_number, faults_of, spoiled
 from envdiff.record.loops import Loops, Slots
@@ -13,7 +14,6 @@ from envdiff.record.places import Place, Value, at
 from envdiff.tables.schema import Table, Variable
 from envdiff.tape.nodes import Buffer, Kind, Node, Operand
 from envdiff.tape.primitives import select
-from envdiff.values import Type
 
 if TYPE_CHECKING:
     from envdiff.record.recorder import Recorder

@@ -7,9 +7,10 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from envdiff.blockwise import gather
+from envdiff.base.values import Array, Column, Type
 from envdiff.library import Function
 from envdiff.record.faults import WatchfulBuilder
+from envdiff.record.glossary import Glossary
 from envdiff.tables.calling import call
 from envdiff.tables.keys import Groups
 from envdiff.tables.schema import Table, Variable
@@ -17,7 +18,6 @@ from envdiff.tables.store import Store
 from envdiff.tape.builder import data
 from envdiff.tape.nodes import Buffer, Kind, Node, Operand, Primitive
 from envdiff.tape.primitives import equal, select
-from envdiff.values import Array, Column, Type, coded_text
 
 Made = TypeVar("Made")
 
@@ -33,30 +33,6 @@ def kind_of(type_: Type) -> Kind:
 
 def is_size_compiled_in(table: Table, size: int) -> bool:
     return all(factor.has_fixed_size for factor in table.factors) and size <= _LARGEST_SIZE_COMPILED_IN
-
-
-class Glossary:
-    """On a tape, a text is its number in this list."""
-
-    def __init__(self) -> None:
-        self._numbers: dict[str, int] = {"": 0}
-        self._words = [""]
-
-    def numbers(self, column: Column) -> Array:
-        """The column's values as they are on a tape."""
-        if column.type is not Type.TEXT:
-            return column.values
-        for word in column.words:
-            if word not in self._numbers:
-                self._numbers[word] = len(self._words)
-                self._words.append(word)
-        return gather(np.array([self._numbers[word] for word in column.words], np.int32), column.values)
-
-    def column(self, type_: Type, values: Any) -> Column:
-        if type_ is not Type.TEXT:
-            return Column(type_, np.asarray(values, bool if type_ is Type.BOOLEAN else None))
-        used, codes = np.unique(np.nan_to_num(values).astype(np.int64), return_inverse=True)
-        return coded_text(codes.reshape(np.shape(values)), [self._words[number] for number in used])
 
 
 class Sources:

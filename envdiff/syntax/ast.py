@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any, NamedTuple, TypeAlias
 
-from envdiff.errors import Span
+from envdiff.base.errors import Span
 
 
 class Name(NamedTuple):

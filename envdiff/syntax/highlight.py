@@ -5,7 +5,7 @@ from __future__ import annotations
 from pygments.lexer import RegexLexer, bygroups, words
 from pygments.token import Comment, Keyword, Name, Number, Operator, Punctuation, String, Text, Whitespace
 
-from envdiff.values import Type
+from envdiff.base.values import Type
 
 _STATEMENTS = "autodiff const def each expect for keep loop match params read return show span table where with write"
 _CLAUSES = "abstract as at auto by default desc else enum fail group if in into limit max order pure scan small sort"

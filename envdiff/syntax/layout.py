@@ -8,9 +8,9 @@ from dataclasses import dataclass
 
 from lark import Token
 
-from envdiff.errors import EnvdiffError, Source, Span
-from envdiff.lacking import refuse_lacking_phrases
+from envdiff.base.errors import EnvdiffError, Source, Span
 from envdiff.syntax.keywords import QUALIFIERS, STATEMENT_WORDS, mark_keywords, starts_value
+from envdiff.syntax.unsupported import refuse_unsupported_phrases
 
 _CLOSERS = {"(": ")", "[": "]", "[|": "|]"}
 OPERATORS = {"+", "-", "*", "/", "/.", "^", "==", "!=", "<", "<=", ">", ">=", "and", "or", "mod", "into"}
@@ -100,7 +100,7 @@ def with_layout(source: Source, tokens: Sequence[Token]) -> Iterator[Token]:
     blocks: list[_OpenBlock] = []
     header: Line = []
     for indent, line in logical_lines(source, tokens):
-        refuse_lacking_phrases(line, lambda token: span_of(source, token))
+        refuse_unsupported_phrases(line, lambda token: span_of(source, token))
         if not blocks:
             blocks.append(_OpenBlock(indent))
         elif indent != blocks[-1].indent and indent.startswith(blocks[-1].indent):

@@ -7,11 +7,11 @@ from collections.abc import Collection, Sequence
 
 from lark import Token
 
-from envdiff.errors import EnvdiffError, Source, Span, suggest
-from envdiff.lacking import refuse_if_lacking
+from envdiff.base.errors import EnvdiffError, Source, Span, suggest
 from envdiff.syntax import ast
 from envdiff.syntax.keywords import STATEMENT_WORDS
 from envdiff.syntax.layout import OPERATORS, span_of
+from envdiff.syntax.unsupported import refuse_if_unsupported
 
 _CHARACTER_HINTS = {
     '"': 'This text is never closed. End it with `"` on the same line, and close each `\\{` with `}`.',
@@ -55,7 +55,7 @@ def bad_token(
     span = span_of(source, token)
     for word in [token] if line[1:2] == ["="] else [*line[:2], *line[-1:], token]:
         if word.type == "NAME":
-            refuse_if_lacking(word, span_of(source, word))
+            refuse_if_unsupported(word, span_of(source, word))
     if set(expected) == {"_INDENT"}:
         last = span_of(source, line[-1] if line else token)
         return EnvdiffError("A block of indented lines must follow this line.", last)

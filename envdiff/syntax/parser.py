@@ -11,8 +11,8 @@ from typing import Any
 from lark import Lark, Token
 from lark.exceptions import UnexpectedCharacters, UnexpectedToken
 
-from envdiff import limits
-from envdiff.errors import EnvdiffError, Source, Span
+from envdiff.base import limits
+from envdiff.base.errors import EnvdiffError, Source, Span
 from envdiff.syntax import ast
 from envdiff.syntax.layout import with_layout
 from envdiff.syntax.mistakes import bad_character, bad_token

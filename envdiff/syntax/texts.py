@@ -6,7 +6,7 @@ import re
 import textwrap
 from collections.abc import Callable
 
-from envdiff.errors import EnvdiffError, Span
+from envdiff.base.errors import EnvdiffError, Span
 from envdiff.syntax import ast
 
 _QUOTED = r'"(?:\\.|[^"\\\n])*"'

@@ -10,7 +10,7 @@ from typing import Any
 
 from lark import Token, Transformer_NonRecursive, Tree
 
-from envdiff.errors import EnvdiffError, Source, Span
+from envdiff.base.errors import EnvdiffError, Source, Span
 from envdiff.syntax import ast
 from envdiff.syntax.layout import span_of
 from envdiff.syntax.mistakes import refuse_open_option

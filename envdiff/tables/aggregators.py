@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from envdiff.base.values import Array, Type
 from envdiff.tables.folds import Totals
 from envdiff.tables.keys import Groups
-from envdiff.values import Array, Type
 
 
 class Aggregator(NamedTuple):

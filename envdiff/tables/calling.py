@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from envdiff.blockwise import by_blocks, gather, part
+from envdiff.base.blockwise import by_blocks, gather, part
+from envdiff.base.values import Array, Column, Type, aligned, coded_text, zero
 from envdiff.library.registry import Function
 from envdiff.tables.keys import Groups
-from envdiff.values import Array, Column, Type, aligned, coded_text, zero
 
 # Told which lines have arguments outside the function's domain, and why. If it returns, their results are not used.
 OnFault = Callable[[Array, str], None]

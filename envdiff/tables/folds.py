@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from envdiff.blockwise import blocks
+from envdiff.base.blockwise import blocks
+from envdiff.base.values import Array
 from envdiff.tables.keys import encode, ordering
-from envdiff.values import Array
 
 _IDENTITIES = {np.add: 0.0, np.multiply: 1.0, np.minimum: np.inf, np.maximum: -np.inf}
 _LONG_GROUP = 200

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from envdiff.blockwise import blocks, by_blocks, gather
+from envdiff.base.blockwise import blocks, by_blocks, gather
+from envdiff.base.values import Array, Column, Type, index_dtype
 from envdiff.tape.hashing import FIRST_MULTIPLIER
 from envdiff.tape.nodes import Operand
 from envdiff.tape.primitives import select, to_number
-from envdiff.values import Array, Column, Type, index_dtype
 
 _FEW = 512
 _SAMPLE_LINES = 1 << 18

@@ -6,7 +6,7 @@ from collections import deque
 from dataclasses import dataclass, field
 from typing import Any
 
-from envdiff.values import Type
+from envdiff.base.values import Type
 
 
 @dataclass(eq=False, repr=False)

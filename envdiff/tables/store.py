@@ -6,9 +6,9 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from envdiff.blockwise import gather
+from envdiff.base.blockwise import gather
+from envdiff.base.values import Array, Column, Type, chosen, index_dtype, zero
 from envdiff.tables.schema import LINE_NUMBER, SCALAR, Links, Table, Variable
-from envdiff.values import Array, Column, Type, chosen, index_dtype, zero
 
 
 @dataclass(eq=False, repr=False)

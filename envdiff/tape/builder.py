@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from envdiff.base.values import Array
 from envdiff.tape.nodes import (
     Block,
     Buffer,
@@ -29,7 +30,6 @@ from envdiff.tape.nodes import (
     known,
 )
 from envdiff.tape.primitives import select
-from envdiff.values import Array
 
 # Given a node and the copies of its operands, records what stands for it, or returns NotImplemented to keep it.
 Rewrite = Callable[[Node, tuple[Node, ...]], Any]

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from envdiff.errors import Span
-from envdiff.values import Array
+from envdiff.base.errors import Span
+from envdiff.base.values import Array
 
 if TYPE_CHECKING:
     from envdiff.tape.builder import Builder

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from envdiff.blockwise import blocks
+from envdiff.base.blockwise import blocks
 from envdiff.tape.builder import Builder, data
 from envdiff.tape.nodes import Block, Buffer, Form, Kind, Node, Primitive
 from envdiff.tape.primitives import to_index

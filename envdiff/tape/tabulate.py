@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from envdiff.blockwise import by_blocks, gather
+from envdiff.base.blockwise import by_blocks, gather
+from envdiff.base.values import Array
 from envdiff.tape.nodes import Form, Node, Primitive, Role
-from envdiff.values import Array
 
 
 class NotData(Exception):

@@ -1,0 +1,162 @@
+"""Checked expressions."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
+
+from envdiff.base.errors import Span
+from envdiff.base.values import Column, Type
+from envdiff.library import Function
+from envdiff.tables.aggregators import Aggregator
+from envdiff.tables.schema import Table, Variable
+
+if TYPE_CHECKING:
+    from envdiff.check.tree.statements import Block
+
+
+Tables: TypeAlias = tuple[Table, ...]
+
+
+class Constant(NamedTuple):
+    span: Span
+    type: Type
+    tables: Tables
+    value: Column
+
+
+class Read(NamedTuple):
+    span: Span
+    type: Type
+    tables: Tables
+    variable: Variable
+    is_const: bool = False
+
+
+class Apply(NamedTuple):
+    """A built-in function or operator."""
+
+    span: Span
+    type: Type
+    tables: Tables
+    function: Function
+    arguments: tuple[Expression, ...]
+
+
+class Chain(NamedTuple):
+    """A run of operators. The first argument of each step is `Previous`: the value so far."""
+
+    span: Span
+    type: Type
+    tables: Tables
+    first: Expression
+    steps: tuple[Apply, ...]
+
+
+class Previous(NamedTuple):
+    span: Span
+    type: Type
+    tables: Tables
+
+
+class Cases(NamedTuple):
+    """The value of the first condition that holds. `if`, `match`, `and` and `or` all become this."""
+
+    span: Span
+    type: Type
+    tables: Tables
+    cases: tuple[tuple[Expression, Expression], ...]
+    otherwise: Expression | None  # None: it is an error if no condition holds
+    subject: tuple[Variable, Expression] | None = None  # of a `match`: computed once, and read by the conditions
+
+
+class Spread(NamedTuple):
+    """`e into T`"""
+
+    span: Span
+    type: Type
+    tables: Tables
+    value: Expression
+
+
+class Several(NamedTuple):
+    """A tuple."""
+
+    span: Span
+    type: Type
+    tables: Tables
+    items: tuple[Expression, ...]
+
+
+class UserFunction(NamedTuple):
+    name: str
+    modifiers: frozenset[str]
+    parameters: tuple[Variable, ...]
+    body: Block
+    results: tuple[Variable, ...]
+    depth: int
+    operations: float
+
+
+class Call(NamedTuple):
+    span: Span
+    type: Type
+    tables: Tables
+    function: UserFunction
+    arguments: tuple[Expression, ...]
+
+
+class Aggregate(NamedTuple):
+    span: Span
+    type: Type
+    tables: Tables
+    aggregator: Aggregator
+    value: Expression
+    settings: tuple[Expression, ...]  # the share of `percentile`
+    source: Table
+    target: Table  # the groups, unless there is `by` or it runs
+    when: Expression | None
+    default: Expression
+    by: tuple[Expression, ...]
+    at: tuple[Expression, ...]
+    order: tuple[Expression, ...]
+    descends: bool
+    runs: bool  # `scan`
+    reads: frozenset[Table]
+
+
+class Lookup(NamedTuple):
+    span: Span
+    type: Type
+    tables: Tables
+    variable: Variable
+    keys: tuple[tuple[Table, tuple[Expression, ...]], ...]  # for the variable's table, or for sides of it
+    default: Expression | None  # None: a missing key is an error
+
+
+class Each(NamedTuple):
+    span: Span
+    type: Type
+    tables: Tables
+    table: Table
+    order: tuple[Expression, ...]
+    descends: bool
+    order_table: Table
+    keeps: tuple[Variable, ...]
+    body: Block
+    results: tuple[Expression, ...]
+    target: Table  # of the results: `table`, or one downstream if they are vectors
+    reads: frozenset[Table]
+
+
+Expression: TypeAlias = (
+    Constant | Read | Apply | Chain | Previous | Cases | Spread | Several | Call | Aggregate | Lookup | Each
+)
+
+
+def types_of(expression: Expression) -> tuple[Type, ...]:
+    match expression:
+        case Several(items=items) | Each(results=items):
+            return tuple(item.type for item in items)
+        case Call(function=function):
+            return tuple(result.type for result in function.results)
+    return (expression.type,)

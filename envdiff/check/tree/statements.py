@@ -1,0 +1,50 @@
+"""Checked statements that assign, repeat, choose and filter."""
+
+from __future__ import annotations
+
+from typing import NamedTuple, TypeAlias
+
+from envdiff.base.errors import Span
+from envdiff.check.tree.blocks import Fit
+from envdiff.check.tree.expressions import Expression
+from envdiff.check.tree.files import Write
+from envdiff.check.tree.tables import Cover, Drop, Link, Make, SameKeys
+from envdiff.check.tree.tiles import Show
+from envdiff.tables.schema import Table, Variable
+
+
+class Assign(NamedTuple):
+    span: Span
+    targets: tuple[Variable, ...]
+    value: Expression
+
+
+class Repeat(NamedTuple):
+    span: Span
+    counter: Variable | None
+    first: Expression
+    last: Expression
+    body: Block
+    uncounted: float  # the operations of one turn, if the checker could not count the turns
+
+
+class Branch(NamedTuple):
+    span: Span
+    condition: Expression
+    then: Block
+    otherwise: Block
+    changed: tuple[Variable, ...]
+
+
+class Filter(NamedTuple):
+    span: Span
+    table: Table
+    condition: Expression
+    body: Block | None  # None: until the enclosing block ends
+    links_to_drop: tuple[tuple[Table, Table], ...] = ()  # made inside, so true of the kept lines only
+
+
+Statement: TypeAlias = Assign | Repeat | Branch | Filter | Make | Drop | Link | SameKeys | Cover | Fit | Show | Write
+
+
+Block: TypeAlias = tuple[Statement, ...]

@@ -1,0 +1,1 @@
+"""The way in and out: files, and frames from Python."""

@@ -1,0 +1,150 @@
+"""The one way from source text to a result. The command line, the REPL and Python callers all come through here."""
+
+from __future__ import annotations
+
+import itertools
+import operator
+import os
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, TypedDict, Unpack
+
+from envdiff.base.errors import EnvdiffError, Source, Span
+from envdiff.base.fits import Epoch, Progress
+from envdiff.check.scope import Schema
+from envdiff.check.script import check as check_script
+from envdiff.evaluate.script import Script
+from envdiff.fitting.context import Context
+from envdiff.interfaces.outputs import Explanation
+from envdiff.interfaces.result import Result
+from envdiff.syntax.parser import parse, source_of
+from envdiff.tables.store import Store
+from envdiff.tape.engines import ENGINES
+
+
+class Settings(TypedDict, total=False):
+    """The keywords of a run."""
+
+    inputs: Mapping[str, Any] | None
+    seed: int
+    engine: str
+    threads: int | None
+    data: str | os.PathLike[str] | None
+    callback: Callable[[Epoch], object] | None
+    progress: Callable[[Progress], object] | None
+
+
+def _context(settings: Settings, folder: Path, runs: int = 1) -> Context:
+    for name in settings.keys() - Settings.__annotations__.keys():
+        raise TypeError(f"unexpected keyword {name!r}; the keywords are {', '.join(Settings.__annotations__)}")
+    engine, threads = settings.get("engine", "auto"), settings.get("threads")
+    if engine not in ENGINES:
+        raise ValueError(f"engine must be one of {', '.join(ENGINES)}, not {engine!r}")
+    if threads is not None and operator.index(threads) < 1:
+        raise ValueError(f"threads must be at least 1, not {threads}")
+    data = Path(settings.get("data") or folder).absolute()
+    seed = operator.index(settings.get("seed", 0))
+    if not 0 <= seed < 2**64:
+        raise ValueError(f"seed must be at least 0 and below 2**64, not {seed}")
+    return Context(seed, engine, threads, data, settings.get("callback"), settings.get("progress"), runs)
+
+
+def _bound(inputs: Mapping[str, Any] | None, copy: bool = False) -> dict[str, Any]:
+    if inputs is None:
+        return {}
+    from envdiff.data.exchange.binding import bind
+
+    return bind(inputs, copy)
+
+
+class Program:
+    """A parsed script. Each run starts afresh, and reuses the machine code of earlier ones."""
+
+    def __init__(self, source: Source, folder: Path = Path()) -> None:
+        self.source, self.folder = source, folder
+        self._statements, self._runs = parse(source), itertools.count(1)
+
+    def run(self, **settings: Unpack[Settings]) -> Result:
+        return self._run(Schema(), Store(), settings, is_interactive=False)
+
+    def check(self, inputs: Mapping[str, Any] | None = None) -> None:
+        """Raises the first mistake that can be found without reading a file or running anything."""
+        check_script(self.source, self._statements, Schema(), _bound(inputs), False)
+
+    def explain(self, block: int = 1, line: int = 1, **settings: Unpack[Settings]) -> Explanation:
+        """One step of a block, on one line of its table, before any training. Both count from 1."""
+        from envdiff.interfaces.explaining import explain_block
+
+        checked = check_script(self.source, self._statements, Schema(), _bound(settings.get("inputs")), False)
+        return explain_block(checked, Store(), _context(settings, self.folder), block, line)
+
+    def _run(self, schema: Schema, store: Store, settings: Settings, is_interactive: bool) -> Result:
+        context = _context(settings, self.folder, next(self._runs))
+        checked = check_script(self.source, self._statements, schema, _bound(settings.get("inputs")), is_interactive)
+        script = Script(store, context)
+        files = script.run_to_end(checked)
+        return Result(schema, store, script.outputs, files)
+
+
+class Session:
+    """Runs entries one after another, each seeing what the earlier ones defined. One that fails changes nothing."""
+
+    def __init__(self, **settings: Unpack[Settings]) -> None:
+        self.settings = settings.copy()
+        self.schema, self._store = Schema(), Store()
+        self._last_fit: tuple[Program, Schema, Store, Settings] | None = None
+        self.settings.pop("inputs", None)
+        self._pending_inputs = _bound(settings.get("inputs"), copy=True)
+
+    def run(self, source: str | Program, **settings: Unpack[Settings]) -> Result:
+        program = compile(source) if isinstance(source, str) else source
+        inputs = self._pending_inputs | _bound(settings.get("inputs"), copy=True)  # they outlive this call
+        merged: Settings = {**self.settings, **settings, "inputs": inputs}
+        schema, store = self.schema.copy(), self._store.copy()
+        result = program._run(schema, store, merged, is_interactive=True)
+        if result.fits:
+            self._last_fit = (program, self.schema, self._store, merged)
+        self.schema, self._store, self._pending_inputs = schema, store, {}
+        return result
+
+    def explain(self, line: int = 1) -> Explanation:
+        """One step of the last block that ran, as it was before training."""
+        from envdiff.interfaces.explaining import explain_block
+
+        if self._last_fit is None:
+            raise EnvdiffError("There is no `autodiff` block to explain yet.")
+        program, schema, store, settings = self._last_fit
+        checked = check_script(program.source, program._statements, schema.copy(), _bound(settings["inputs"]), True)
+        return explain_block(checked, store.copy(), _context(settings, program.folder), None, line)
+
+
+def compile(source: str, name: str = "<script>") -> Program:
+    if not isinstance(source, str):
+        raise TypeError(f"a script is a str, not {type(source).__name__}; for a path, use run_file or compile_file")
+    return Program(source_of(source, name))
+
+
+def compile_file(path: str | os.PathLike[str]) -> Program:
+    """The script's folder is its default data folder."""
+    try:
+        text = Path(path).read_text("utf-8-sig")
+    except OSError as error:
+        raise EnvdiffError(f"Cannot read {path}: {error.strerror}.") from None
+    except UnicodeDecodeError as error:
+        source = source_of(error.object.decode(errors="replace"), str(path))
+        start = source.text.index("\ufffd")
+        message = "The script is not in UTF-8. Save it with that encoding."
+        raise EnvdiffError(message, Span(source, start, start + 1)) from None
+    return Program(source_of(text, str(path)), Path(path).parent)
+
+
+def run(source: str, **settings: Unpack[Settings]) -> Result:
+    return compile(source).run(**settings)
+
+
+def run_file(path: str | os.PathLike[str], **settings: Unpack[Settings]) -> Result:
+    return compile_file(path).run(**settings)
+
+
+def explain(source: str, block: int = 1, line: int = 1, **settings: Unpack[Settings]) -> Explanation:
+    return compile(source).explain(block, line, **settings)

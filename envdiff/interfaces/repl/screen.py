@@ -1,0 +1,78 @@
+"""What the command line and the REPL give out: results on standard output, remarks on standard error, whole files."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from rich.console import Console
+from rich.text import Text
+
+from envdiff.base.errors import EnvdiffError
+from envdiff.display.printing import literal, put_line
+from envdiff.display.progress import ProgressBar
+from envdiff.display.terminal import draw
+from envdiff.interfaces.result import Result
+
+
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        raise BrokenPipeError  # Rich would exit with the code of a faulty script
+
+
+class Screen:
+    def __init__(self) -> None:
+        self.out, self.err = _Console(), _Console(stderr=True)
+
+    def progress(self) -> ProgressBar:
+        return ProgressBar(self.err)
+
+    def show(self, result: Result) -> None:
+        for output in result.outputs:
+            draw(output, self.out)
+        self.tell_files(result)
+
+    def tell_files(self, result: Result) -> None:
+        for path in result.files:
+            self.tell(f"Wrote {os.path.relpath(path)}")
+
+    def tell(self, remark: str) -> None:
+        put_line(self.err, literal(remark, self.err, "dim"))
+
+    def warn(self, message: str) -> None:
+        put_line(self.err, Text.assemble(("warning", "bold yellow"), ": ", literal(message, self.err)))
+
+    def fail(self, error: EnvdiffError) -> None:
+        from envdiff.display.diagnostics import draw_error
+
+        draw_error(error, self.err)
+
+
+@contextmanager
+def whole_file(path: Path) -> Iterator[list[str]]:
+    """Collects texts that replace the file at the end, unless something fails. A bad path fails at the start."""
+    draft = Path(f"{os.path.realpath(path)}.{os.getpid()}.tmp")
+    pieces: list[str] = []
+    with _writing(path):
+        if path.exists() and not path.is_file():
+            raise EnvdiffError(f"Cannot write {path}: it is not a regular file. Give the name of a file.")
+        if not path.parent.is_dir():
+            raise EnvdiffError(f"Cannot write {path}: there is no folder {path.parent}. Create it first.")
+        draft.touch(path.stat().st_mode if path.exists() else 0o666, exist_ok=False)
+    try:
+        yield pieces
+        with _writing(path):
+            draft.write_text("".join(pieces), "utf-8", "replace")
+            draft.replace(os.path.realpath(path))
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+@contextmanager
+def _writing(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise EnvdiffError(f"Cannot write {path}: {error.strerror}.") from None

@@ -1,0 +1,77 @@
+"""Compiling a tape for this processor, remembering the result, and calling it."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import threading
+from collections.abc import Callable, Mapping
+
+import llvmlite.binding as llvm
+import numpy as np
+
+from envdiff.base.values import Array, aligned_zeros
+from envdiff.tape.engines.native.lanes import expand
+from envdiff.tape.engines.native.lowering import Lowering, passed_buffers
+from envdiff.tape.nodes import Buffer, Tape
+from envdiff.tape.printer import tape_text
+
+_REMEMBERED = 128
+_compiled: dict[str, MachineCode] = {}  # the least recently used comes first
+_lock = threading.Lock()
+_NEVER = np.zeros(1, np.uint8)
+
+
+def machine_code(tape: Tape) -> MachineCode:
+    text = tape_text(tape)
+    with _lock:
+        _compiled[text] = code = _compiled.pop(text, None) or MachineCode(tape)
+        if len(_compiled) > _REMEMBERED:
+            del _compiled[next(iter(_compiled))]
+    return code
+
+
+@functools.cache
+def _host() -> tuple[str, str, int]:
+    """The processor's name, its features, and how many numbers fit in its vectors."""
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    features = llvm.get_host_cpu_features()
+    return llvm.get_host_cpu_name(), features.flatten(), 4 if features.get("avx") else 2
+
+
+class MachineCode:
+    def __init__(self, tape: Tape) -> None:
+        processor, features, width = _host()
+        expanded, lanes, copies = expand(tape, width)
+        buffers = [copies.get(buffer, buffer) for buffer in passed_buffers(tape)]
+        lowering = Lowering(expanded, lanes, buffers)
+        self._scratch_lanes = [lowering.memory.heap_lanes.get(buffer, 0) for buffer in buffers]
+
+        target = llvm.Target.from_triple(llvm.get_process_triple())
+        machine = target.create_target_machine(processor, features, opt=2, jit=True)
+        self.module = llvm.parse_assembly(lowering.text, llvm.create_context())
+        self.module.triple, self.module.data_layout = machine.triple, str(machine.target_data)
+        self.module.verify()
+        # The tape is already simplified, so only its variables need moving to registers. More passes gain no speed.
+        passes = llvm.create_new_module_pass_manager()
+        passes.add_sroa_pass()
+        passes.run(self.module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
+        self.machine = machine
+        self._engine = llvm.create_mcjit_compiler(self.module, machine)  # owns the code's memory
+        self._engine.finalize_object()
+        signature = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_void_p] * 2, *[ctypes.c_int64] * len(tape.inputs))
+        self._function = signature(self._engine.get_function_address("run"))  # releases the GIL when called
+
+    def runner(self, tape: Tape, replaced: Mapping[Buffer, Array], stop: Array | None) -> Callable[..., int]:
+        arrays = [
+            aligned_zeros(max(buffer.capacity, 1) * lanes, buffer.array.dtype)
+            if lanes
+            else replaced.get(buffer, buffer.array)
+            for buffer, lanes in zip(passed_buffers(tape), self._scratch_lanes, strict=True)
+        ]
+        table = np.array([(array.ctypes.data, len(array)) for array in arrays], np.uint64)
+        stop = _NEVER if stop is None else stop
+        call = functools.partial(self._function, table.ctypes.data, stop.ctypes.data)
+        call.__dict__["keeps_alive"] = (self, arrays, table, stop)
+        return call

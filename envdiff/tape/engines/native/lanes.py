@@ -1,0 +1,77 @@
+"""Which loops run several turns at once in vector lanes, and the tape in the operations that LLVM has."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from envdiff.tape.builder import Builder
+from envdiff.tape.engines.native.approximations import IN_LANES
+from envdiff.tape.nodes import WRITES, Block, Form, Node, Operand, Primitive, Role, Tape, known
+from envdiff.tape.prune import prune
+
+# Lanes compile a body twice, the second time for the turns left over.
+_LARGEST_BODY = 1500
+# A recurrence waits on its own last result, so it takes several vectors to keep the processor busy.
+_VECTORS_IN_A_RECURRENCE = 2
+_LONGEST_SHORT_LOOP = 8
+
+
+def plan_lanes(block: Block, width: int) -> dict[Node, int]:
+    """The number of lanes for each loop that has some. No such loop is inside another."""
+    plan = {}
+    for loop in (node for node in block.nodes if node.op is Form.LOOP):
+        if vectors := _vectors(loop, width):
+            plan[loop] = vectors * width
+        else:
+            plan |= plan_lanes(loop.detail.body, width)
+    return plan
+
+
+def _vectors(loop: Node, width: int) -> int:
+    body, count = loop.detail.body, known(loop.operands[0])
+    inside = list(body.walk())
+    if loop.detail.ordered or (count is not None and count < width) or len(inside) > _LARGEST_BODY:
+        return 0
+    inner = [node for node in inside if node.op is Form.LOOP]
+    if not inner:
+        return 1
+    # An outer loop takes the lanes when the inner ones gain little from them, provided that all lanes turn together.
+    together = all(node.operands[0].block.depth < body.depth for node in inner)
+    if not together or any(node.op is Form.LEAVE for node in inside):
+        return 0
+    if any(node.detail.ordered and any(each.op in WRITES for each in node.detail.body.nodes) for node in inner):
+        return _VECTORS_IN_A_RECURRENCE
+    return int(count is None and all(map(_is_short, inner)))
+
+
+def _is_short(loop: Node) -> bool:
+    """Whether adding up its lanes would take longer than its turns. Rows of parameters are best written whole."""
+    writes_rows = any(node.op in WRITES and node.detail.role is Role.STATE for node in loop.detail.body.nodes)
+    return not writes_rows and (count := known(loop.operands[0])) is not None and count <= _LONGEST_SHORT_LOOP
+
+
+class _Expander(Builder):
+    in_lanes = False
+
+    def apply(self, primitive: Primitive, operands: Sequence[Operand]) -> Node:
+        expansion = IN_LANES.get(primitive, primitive.lowering) if self.in_lanes else primitive.lowering
+        if callable(expansion):
+            return self.node(expansion(*self.as_nodes(primitive, operands)))
+        return super().apply(primitive, operands)
+
+
+def expand(tape: Tape, width: int) -> tuple[Tape, dict[Node, int], dict[Any, Any]]:
+    """The tape with single instructions only and no library call in a vector; its lanes; and what became of what."""
+    plan = plan_lanes(tape.root, width)
+    in_lanes = {node for loop in plan for node in loop.detail.body.walk()}
+    builder = _Expander()
+
+    def note_lanes(node: Node, _: object) -> object:
+        builder.in_lanes = node in in_lanes
+        return NotImplemented
+
+    copies: dict[Any, Any] = {}
+    builder.copy(tape.root.nodes, copies, note_lanes)
+    prune(builder.root)
+    return builder.finish(), {copies[loop]: lanes for loop, lanes in plan.items()}, copies
