@@ -12,7 +12,7 @@ from rich.cells import cell_len
 from test_display_data import FINITE, drawn, fit, numbers, quick, tile, words
 
 import envdiff
-from envdiff.base.fits import Finding
+from envdiff.base.fits import Estimate, Finding
 from envdiff.base.values import Column, Type
 from envdiff.display.cells import texts
 from envdiff.display.charts import chart_of
@@ -35,6 +35,7 @@ def every_kind(text):
         tile("barchart", label, y, title=text),
         tile("histogram", y, title=text),
         fit(table=text, metrics={text: np.ones(3)}, findings=(Finding("rising", text),)),
+        fit(table=text, line=9, estimates={text: Estimate(1, 2)}),
     ]
 
 
@@ -171,7 +172,7 @@ def test_fit_summary():
         findings=(Finding("overfitting", "It overfits."),),
     )
     assert drawn(summarised).splitlines() == [
-        "autodiff Sales (line 3): Adam, 3 epochs on 1,000 lines, 250 held out",
+        "autodiff Sales (line 3): Adam, 3 epochs on 1,000 lines, 250 held out, not checked",
         "  loss             █▄▁  8 -> 1",
         "  validation loss  ▁▁█  1 -> 8",
         "  mae              ▁▁▁  0.5 -> 0.5",
@@ -180,10 +181,25 @@ def test_fit_summary():
     ]
 
 
+def test_a_short_newton_fit_shows_where_it_ended_and_how_sure_that_is():
+    estimates = {"slope": Estimate(-1.4, 0.123456), "s": Estimate(0, None)}
+    summarised = fit(method="newton", converged=True, estimates=estimates, errors="cluster", log_likelihood=-12.5)
+    assert drawn(summarised).splitlines() == [
+        "autodiff Sales (line 3): Newton, 3 iterations on 1,000 lines, converged",
+        "  loss            1",
+        "  log-likelihood  -12.5",
+        "  parameter  estimate  standard error (clustered)",
+        "  slope          -1.4                       0.123",
+        "  s                 0                         n/a",
+        "",
+    ]
+    assert "█" in drawn(fit(np.arange(50), method="newton"))
+
+
 @pytest.mark.parametrize("loss", [[], [1], [1, np.inf], [1e308, -1e308], np.ones(100_000)])
 def test_any_curve_has_a_short_summary(loss):
     screen = drawn(fit(loss, method="lbfgs", converged=False))
-    assert re.search(f"L-BFGS, {len(loss):,} iterations? on 1,000 lines, did not converge", screen)
+    assert re.search(f"L-BFGS, {len(loss):,} iterations? on 1,000 lines, not converged", screen)
     assert len(screen) < 160
 
 

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from rich.console import Console
 
-from envdiff.base.fits import Finding
+from envdiff.base.fits import Estimate, Finding
 from envdiff.base.tiles import Area, TileItem
 from envdiff.base.values import Column, Type, text_column
 from envdiff.display.formats import write_csv, write_json
@@ -92,6 +92,15 @@ def test_json_spells_every_type():
         "values": [3],
     }
     assert shown["area"] == {"first_column": 1, "first_row": 2, "last_column": 3, "last_row": 4}
+
+
+def test_json_holds_estimates_and_their_errors():
+    estimates = {"a": Estimate(np.float64(2), 0.5), "b": Estimate(1, None)}
+    (shown,) = json.loads(written(write_json, fit(estimates=estimates, errors="robust", log_likelihood=-np.inf)))[
+        "fits"
+    ]
+    assert shown["estimates"] == {"a": {"value": 2, "standard_error": 0.5}, "b": {"value": 1, "standard_error": None}}
+    assert (shown["errors"], shown["log_likelihood"]) == ("robust", None)
 
 
 def test_json_holds_the_fit_and_stays_valid_without_a_finite_metric():

@@ -13,6 +13,7 @@ from test_display import every_kind
 from test_display_data import fit, numbers, tile, words
 
 from envdiff.base.errors import EnvdiffError
+from envdiff.base.fits import Estimate, Finding
 from envdiff.base.tiles import Area
 from envdiff.base.values import Type
 from envdiff.display.page import fragment, page
@@ -45,6 +46,17 @@ def test_a_tile_that_would_cover_another_flows_below():
     assert re.findall("<h2>(.*?)</h2>", flow) == ["overlap", "far"]
 
 
+def test_fits_are_folded_until_one_is_in_doubt_and_a_blocks_runs_share_a_card():
+    sound = fit(method="newton", converged=True, estimates={"a": Estimate(2, 0.5)}, errors="robust")
+    doubtful = fit(method="newton", converged=False, findings=(Finding("runaway", "No minimum."),))
+    folded, opened = page([sound, sound, fit(line=9, loss=[1])], ""), page([sound, doubtful, doubtful], "")
+    assert '<details class="fits">' in folded
+    assert (folded.count('<section class="fit">'), folded.count("2 ± 0.5"), folded.count("<script")) == (2, 2, 0)
+    assert "standard error (robust)" in folded
+    assert '<details class="fits" open>' in opened
+    assert re.findall('"warning">(.*?)<', opened) == ["Runs 2, 3: No minimum."]
+
+
 def test_a_million_lines_make_a_small_page():
     x = numbers("x", np.random.default_rng(0).normal(size=1_000_000))
     document = page([tile(kind, x, x) for kind in ("table", "scatter", "barchart", "histogram")], "")
@@ -68,7 +80,7 @@ def test_a_browser_draws_every_chart(tmp_path):
         tile("linechart", numbers("day", [1, 0], Type.DATE), numbers(MARKUP, [1, 2]), numbers("b", [2, 1])),
         tile("barchart", words("store", ["same", "same", MARKUP]), numbers("y", [1, 2, 3])),
         tile("scatter", numbers("x", []), numbers("y", [])),
-        fit(metrics={"mae": np.ones(3)}),
+        fit(metrics={"mae": np.ones(3)}, findings=(Finding("rising", "Up."),)),
     ]
     path = tmp_path / "page.html"
     path.write_text(page(outputs, "Report"), encoding="utf-8")

@@ -17,7 +17,7 @@ SIGNIFICANT_DIGITS = 6
 _WIDEST_ALIGNED = 12
 
 
-class Cells(NamedTuple):
+class ShownItem(NamedTuple):
     """The lines of an item that are shown."""
 
     label: str
@@ -29,7 +29,7 @@ class Cells(NamedTuple):
 class Excerpt(NamedTuple):
     """The first and last lines of a tile."""
 
-    columns: list[Cells]
+    columns: list[ShownItem]
     lines: int
     gap: int | None  # the position before which lines are left out
 
@@ -48,7 +48,7 @@ def excerpt(tile: Tile, most: int = 1) -> Excerpt:
     columns = []
     for item in tile.items:
         style = style_of(tile, item)
-        columns.append(Cells(item.label, item.column.type, texts(item.column.take(shown), style), style.color))
+        columns.append(ShownItem(item.label, item.column.type, texts(item.column.take(shown), style), style.color))
     return Excerpt(columns, lines, None if lines <= most else most - last)
 
 

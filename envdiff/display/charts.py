@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
 
@@ -16,6 +17,7 @@ from envdiff.display import fits, scales
 from envdiff.display.printing import counted
 from envdiff.display.styles import Style, series_color, style_of
 
+MOST_SERIES = 20
 _MOST_BINS = 30
 
 
@@ -60,16 +62,24 @@ def chart_of(tile: Tile, most_points: int, most_bars: int) -> Chart:
     return _thinned(Chart(tile.kind, first.label, series, first.column.type), most_points)
 
 
-def fit_charts(fit: Fit, most_points: int) -> list[Chart]:
-    """The losses together, then each metric on a scale of its own."""
+def fit_charts(runs: Sequence[Fit], most_points: int) -> list[Chart]:
+    """Of one run, the losses together and then each metric. Of several, one chart with the loss of each."""
+    telling = {position: fit for position, fit in enumerate(runs, 1) if fits.has_telling_curves(fit)}
+    if not telling:
+        return []
+    if len(runs) == 1:
+        groups = [fits.loss_curves(runs[0]), *([curve] for curve in fits.metric_curves(runs[0]))]
+    else:
+        groups = [[fits.Curve(f"loss of run {position}", fit.loss) for position, fit in telling.items()]]
     charts = []
-    for curves in filter(None, [fits.loss_curves(fit), *([curve] for curve in fits.metric_curves(fit))]):
+    for curves in groups:
         series = [
             Series(curve.name, np.arange(1.0, len(curve.values) + 1), curve.values, series_color(position))
-            for position, curve in enumerate(curves)
+            for position, curve in enumerate(curves[:MOST_SERIES])
         ]
-        log_scale = fits.needs_log_scale(np.concatenate([curve.values for curve in curves]))
-        charts.append(_thinned(Chart("plot", fits.step_name(fit), series, log_scale=log_scale), most_points))
+        log_scale = fits.needs_log_scale(np.concatenate([one.y for one in series]))
+        chart = _thinned(Chart("plot", fits.step_name(runs[0]), series, log_scale=log_scale), most_points)
+        charts.append(replace(chart, note=f"the first {MOST_SERIES} runs") if len(curves) > MOST_SERIES else chart)
     return charts
 
 

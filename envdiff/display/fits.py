@@ -6,14 +6,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from envdiff.base.fits import Fit
+from envdiff.base.fits import Estimate, Fit
 from envdiff.base.values import Array
 from envdiff.display.cells import number
 from envdiff.display.printing import counted
 
-_METHODS = {"adam": "Adam", "sgd": "SGD", "lbfgs": "L-BFGS", "gradient": "gradient only"}
+_METHODS = {"newton": "Newton", "lbfgs": "L-BFGS", "adam": "Adam", "sgd": "SGD", "gradient": "gradient only"}
+_VERDICTS = {True: "converged", False: "not converged", None: "not checked"}
+_ERRORS = {"likelihood": "likelihood", "robust": "robust", "cluster": "clustered"}
 _BARS = "▁▂▃▄▅▆▇█"
 _SPARKLINE_WIDTH = 20
+_FEW_ITERATIONS = 20  # Newton's method usually ends within these, and the way there tells nothing
+_ERROR_DIGITS = 3  # a standard error is itself an estimate
 
 
 class Curve(NamedTuple):
@@ -28,6 +32,8 @@ class Curve(NamedTuple):
 
     @property
     def sparkline(self) -> str:
+        if len(self.values) < 2:
+            return ""
         positions = np.linspace(0, len(self.values) - 1, min(len(self.values), _SPARKLINE_WIDTH))
         sample = self.values[positions.round().astype(int)]
         with np.errstate(all="ignore"):
@@ -50,18 +56,56 @@ def metric_curves(fit: Fit) -> list[Curve]:
     return [Curve(name, values) for name, values in fit.metrics.items() if len(values)]
 
 
+def has_telling_curves(fit: Fit) -> bool:
+    return fit.epochs > (_FEW_ITERATIONS if fit.method == "newton" else 1)
+
+
+def scores(fit: Fit) -> list[Curve]:
+    """The losses, metrics and log-likelihood: whole where the way matters, and else only where they ended."""
+    curves = loss_curves(fit) + metric_curves(fit)
+    if not has_telling_curves(fit):
+        curves = [Curve(name, values[-1:]) for name, values in curves]
+    if fit.log_likelihood is not None:
+        curves.append(Curve("log-likelihood", np.array([fit.log_likelihood])))
+    return curves
+
+
+def estimate_rows(fit: Fit) -> list[tuple[str, ...]]:
+    """A header, then a row for each scalar parameter. Nothing if there is none."""
+    if not fit.estimates:
+        return []
+    header = ("parameter", "estimate", error_name(fit))
+    rows = [header, *((name, number(each.value), standard_error(each)) for name, each in fit.estimates.items())]
+    return rows if has_errors(fit) else [row[:2] for row in rows]
+
+
+def has_errors(fit: Fit) -> bool:
+    return any(each.standard_error is not None for each in fit.estimates.values())
+
+
+def error_name(fit: Fit) -> str:
+    return f"standard error ({_ERRORS[fit.errors]})" if fit.errors else "standard error"
+
+
+def standard_error(estimate: Estimate) -> str:
+    error = estimate.standard_error
+    return "n/a" if error is None else number(float(f"{error:.{_ERROR_DIGITS}g}"))
+
+
 def step_name(fit: Fit) -> str:
-    return "iteration" if fit.method == "lbfgs" else "epoch"
+    return "iteration" if fit.method in ("newton", "lbfgs") else "epoch"
 
 
 def heading(fit: Fit) -> str:
     return f"autodiff {fit.table} (line {fit.line})"
 
 
+def verdict(fit: Fit) -> str:
+    return _VERDICTS[fit.converged]
+
+
 def description(fit: Fit) -> str:
     facts = [_METHODS[fit.method], f"{counted(fit.epochs, step_name(fit))} on {counted(fit.training_lines, 'line')}"]
     if fit.validation_lines:
         facts.append(f"{fit.validation_lines:,} held out")
-    if fit.converged is not None:
-        facts.append("converged" if fit.converged else "did not converge")
-    return ", ".join(facts)
+    return ", ".join([*facts, verdict(fit)])

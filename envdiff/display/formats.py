@@ -56,10 +56,20 @@ def _fit(fit: Fit) -> dict[str, Any]:
         "loss": _numbers(fit.loss),
         "validation_loss": _numbers(fit.validation_loss),
         "metrics": {name: _numbers(values) for name, values in fit.metrics.items()},
+        "log_likelihood": _finite(fit.log_likelihood),
+        "estimates": {
+            name: {"value": _finite(value), "standard_error": _finite(error)}
+            for name, (value, error) in fit.estimates.items()
+        },
+        "errors": fit.errors,
         "on_bound": dict(fit.on_bound),
         "untouched": dict(fit.untouched),
         "findings": [finding._asdict() for finding in fit.findings],
     }
+
+
+def _finite(value: float | None) -> float | None:
+    return value if value is not None and math.isfinite(value) else None
 
 
 def _json_pieces(value: Any) -> Iterator[str]:

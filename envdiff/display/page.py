@@ -13,18 +13,24 @@ from rich.console import Console
 from envdiff.base.fits import Fit
 from envdiff.base.tiles import Area, Tile
 from envdiff.display import figures, stylesheets
-from envdiff.display.cards import escaped, fit_card, note, tile_card
+from envdiff.display.cards import tile_card
 from envdiff.display.charts import Chart, chart_of, fit_charts
+from envdiff.display.fit_cards import by_block, fit_card, fit_section
+from envdiff.display.markup import escaped, note
 
 _PAGE_LINES, _FRAGMENT_LINES = 2000, 20
 _MOST_POINTS, _MOST_BARS = 10_000, 1000
 _LAST_COLUMN, _LAST_ROW = 52, 1000
 
 _DRAW_CHARTS = """
-for (const chart of document.querySelectorAll(".chart")) {
-  const figure = JSON.parse(chart.querySelector("script").textContent);
-  Plotly.newPlot(chart.querySelector("div"), figure);
+function draw() {
+  for (const chart of document.querySelectorAll(".chart:not(.drawn, details:not([open]) *)")) {
+    chart.classList.add("drawn");
+    Plotly.newPlot(chart.querySelector("div"), JSON.parse(chart.querySelector("script").textContent));
+  }
 }
+draw();
+document.addEventListener("toggle", draw, true);
 """
 
 
@@ -38,10 +44,8 @@ def page(outputs: Sequence[Tile | Fit], title: str) -> str:
             placed.append(f'<section class="{tile.kind}" style="{place}">{card}</section>')
         else:
             flowing.append(f'<section class="{tile.kind}">{card}</section>')
-    for fit in (output for output in outputs if isinstance(output, Fit)):
-        curves = "".join(f"<div>{_chart(chart)}</div>" for chart in fit_charts(fit, _MOST_POINTS))
-        flowing.append(f'<section class="fit">{fit_card(fit)}<div class="curves">{curves}</div></section>')
-    body = "\n".join(['<div class="placed">', *placed, '</div>\n<div class="flow">', *flowing, "</div>"])
+    fits = fit_section([output for output in outputs if isinstance(output, Fit)], _fit_plots)
+    body = "\n".join(['<div class="placed">', *placed, '</div>\n<div class="flow">', *flowing, "</div>", fits])
     scripts = [figures.library(), _DRAW_CHARTS] if '<div class="chart">' in body else []
     return f"""<!doctype html>
 <html lang="en">
@@ -63,9 +67,11 @@ def page(outputs: Sequence[Tile | Fit], title: str) -> str:
 
 def fragment(outputs: Sequence[Tile | Fit]) -> str:
     """Outputs in script order, with no script: charts are those of the terminal."""
+    blocks = {runs[0]: runs for runs in by_block([output for output in outputs if isinstance(output, Fit)])}
     cards = [
-        fit_card(output) if isinstance(output, Fit) else tile_card(output, _FRAGMENT_LINES, _text_chart)
+        fit_card(blocks[output]) if isinstance(output, Fit) else tile_card(output, _FRAGMENT_LINES, _text_chart)
         for output in outputs
+        if isinstance(output, Tile) or output in blocks
     ]
     sections = "".join(f"<section>{card}</section>" for card in cards)
     # The two other classes keep a notebook from reading `$` as the start of a formula.
@@ -88,6 +94,11 @@ def _claim(area: Area, taken: set[tuple[int, int]]) -> str | None:
 def _chart(chart: Chart) -> str:
     figure = json.dumps(figures.figure(chart), separators=(",", ":")).replace("<", "\\u003c")
     return f'<div class="chart"><div></div><script type="application/json">{figure}</script></div>{note(chart.note)}'
+
+
+def _fit_plots(runs: Sequence[Fit]) -> str:
+    plots = "".join(f"<div>{_chart(chart)}</div>" for chart in fit_charts(runs, _MOST_POINTS))
+    return f'<div class="curves">{plots}</div>'
 
 
 def _text_chart(tile: Tile) -> str:

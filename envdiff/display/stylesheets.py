@@ -52,6 +52,10 @@ a { color: #2f6fde }
 .prose { max-width: 90ch }
 .prose h1 { margin: 8px 0; font-size: 19px }
 code { padding: 1px 4px; border-radius: 4px; background: rgba(128, 136, 150, .14) }
+.fits { margin-top: 12px }
+.fits summary { margin: 8px; font-size: 15px; font-weight: 600; cursor: pointer }
+.fits summary .note { margin-left: 6px }
+.envdiff .fit .lines table { width: auto; min-width: min(420px, 100%) }
 .curves { display: grid; grid-template-columns: repeat(auto-fit, minmax(min(320px, 100%), 1fr)); gap: 0 24px }
 .chart { position: relative; flex: 1; min-height: 280px }
 .placed .chart { min-height: 190px }

@@ -12,7 +12,7 @@ from rich.text import Text
 
 from envdiff.base.tiles import Tile
 from envdiff.base.values import Type
-from envdiff.display.cells import Cells, excerpt
+from envdiff.display.cells import ShownItem, excerpt
 from envdiff.display.printing import literal, put, put_line, shortened
 
 MOST_LINES = 60
@@ -47,7 +47,7 @@ def draw_table(tile: Tile, console: Console) -> None:
         put_line(console, Text(shown.note, "dim"))
 
 
-def _column(cells: Cells, gap: int | None, console: Console) -> _Column:
+def _column(cells: ShownItem, gap: int | None, console: Console) -> _Column:
     texts = [literal(shortened(text, _LONGEST_CELL), console, cells.color or "") for text in cells.texts]
     if gap:
         texts.insert(gap, Text("...", "dim"))

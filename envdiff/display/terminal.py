@@ -55,14 +55,22 @@ def _draw_tile(tile: Tile, console: Console) -> None:
 
 def _draw_fit(fit: Fit, console: Console) -> None:
     put_line(console, Text.assemble(literal(fits.heading(fit), console, "bold"), ": ", fits.description(fit)))
-    curves = fits.loss_curves(fit) + fits.metric_curves(fit)
-    values = [
-        Text.assemble((f"{curve.sparkline}  " if len(curve.values) > 1 else "", "cyan"), curve.change)
-        for curve in curves
-    ]
-    _draw_pairs([curve.name for curve in curves], values, console)
+    scores = fits.scores(fit)
+    values = [Text.assemble((curve.sparkline and f"{curve.sparkline}  ", "cyan"), curve.change) for curve in scores]
+    _draw_pairs([curve.name for curve in scores], values, console)
+    _draw_estimates(fit, console)
     for message in fit.warnings:
         put_line(console, Text.assemble("  ", ("warning", "bold yellow"), ": ", literal(message, console)))
+
+
+def _draw_estimates(fit: Fit, console: Console) -> None:
+    rows = [[literal(text, console) for text in row] for row in fits.estimate_rows(fit)]
+    for column, cells in enumerate(zip(*rows, strict=True)):
+        width = max(cell.cell_len for cell in cells)
+        for cell in cells:
+            cell.align("right" if column else "left", width)
+    for position, row in enumerate(rows):
+        put_line(console, Text.assemble("  ", Text("  ").join(row), style="" if position else "dim"))
 
 
 def _draw_pairs(names: list[str], values: list[Text], console: Console) -> None:
