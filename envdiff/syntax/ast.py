@@ -99,6 +99,29 @@ class Range(NamedTuple):
     high: Expression | None
 
 
+class Window(NamedTuple):
+    """What follows `over`: `date = [-6 .. 0]`, or the range alone."""
+
+    span: Span
+    dimension: Name | None
+    offsets: Range
+
+
+class Descending(NamedTuple):
+    """`T.A desc`, in a list of keys."""
+
+    span: Span
+    key: Expression
+
+
+class EnumValue(NamedTuple):
+    """`enum<<E>>(text)`"""
+
+    span: Span
+    table: Name
+    label: Expression
+
+
 class Match(NamedTuple):
     span: Span
     subject: Expression
@@ -114,11 +137,13 @@ class Each(NamedTuple):
     order: Expression | None
     descends: bool
     body: Block
+    when: Expression | None = None
+    counter: tuple[Name, Range] | None = None  # `for n = 1 .. 9`, which has no bindings either
 
 
 Expression: TypeAlias = (
     Literal | Interpolation | Reference | AllLines | Unary | Chain | Conditional | Into | Call | Lookup | Tuple
-    | Match | Each
+    | Match | Each | Window | Descending | EnumValue
 )  # fmt: skip
 
 
@@ -143,6 +168,22 @@ class Return(NamedTuple):
 class Keep(NamedTuple):
     span: Span
     variables: tuple[Reference, ...]
+
+
+class Walk(NamedTuple):
+    """An `each` or `for` as a statement."""
+
+    span: Span
+    each: Each
+
+
+class ListLoop(NamedTuple):
+    """`loop v in (a, b, c)`"""
+
+    span: Span
+    name: Name
+    values: tuple[Expression, ...]
+    body: Block
 
 
 class Loop(NamedTuple):
@@ -177,6 +218,37 @@ class Function(NamedTuple):
     body: Block
 
 
+class Process(NamedTuple):
+    """`def process f(parameters; settings) default v`"""
+
+    span: Span
+    name: Name
+    parameters: tuple[Field, ...]
+    settings: tuple[Field, ...]
+    default: Expression | None
+    body: Block
+
+
+class State(NamedTuple):
+    """`keep s = start`, in a process."""
+
+    span: Span
+    target: Reference
+    start: Expression
+
+
+class MonteCarlo(NamedTuple):
+    span: Span
+    runs: Expression
+    body: Block
+
+
+class Sample(NamedTuple):
+    span: Span
+    target: Reference
+    value: Expression
+
+
 class Head(NamedTuple):
     """`T[d] max 100`"""
 
@@ -197,6 +269,7 @@ class Rows(NamedTuple):
 
 class Grouping(NamedTuple):
     keys: Expression
+    picker: Name | None = None  # `single` or `whichever`
 
 
 class Subset(NamedTuple):
@@ -240,6 +313,35 @@ class Params(NamedTuple):
     bounds: Range | None = None
     auto: tuple[Expression, ...] | None = None  # empty, or the mean and deviation
     alias_of: Expression | None = None
+    law: Call | None = None  # after `~`, for a random effect
+
+
+class Penalize(NamedTuple):
+    span: Span
+    value: Expression
+
+
+class Export(NamedTuple):
+    """An assignment that outlives its `autodiff` block."""
+
+    span: Span
+    assignment: Assignment
+
+
+class Public(NamedTuple):
+    """A definition that a module marks with `export`."""
+
+    span: Span
+    definition: Assignment | Function | Process | TableDefinition
+
+
+class Import(NamedTuple):
+    """It has an alias, or names."""
+
+    span: Span
+    path: Literal
+    alias: Name | None
+    names: tuple[Name, ...]
 
 
 class Autodiff(NamedTuple):
@@ -264,6 +366,7 @@ class Item(NamedTuple):
     value: Expression
     label: Expression | None
     style: dict[str, str]
+    where: Expression | None = None
 
 
 class Write(NamedTuple):
@@ -271,6 +374,8 @@ class Write(NamedTuple):
     table: Name
     path: Expression
     items: tuple[Item, ...]
+    options: tuple[Option, ...] = ()
+    order_by: tuple[tuple[Expression, bool], ...] = ()  # each with whether it descends
 
 
 class Show(NamedTuple):
@@ -283,13 +388,27 @@ class Show(NamedTuple):
     group_by: tuple[Expression, ...] = ()
     order_by: tuple[tuple[Expression, bool], ...] = ()  # each with whether it descends
     limit: Expression | None = None
+    group_into: Name | None = None
+    options: tuple[Option, ...] = ()
 
 
 Statement: TypeAlias = (
     Assignment | Bare | Return | Keep | Loop | Branch | Function | TableDefinition | Expect | Filter | Calendar
-    | Params | Autodiff | Read | Write | Show
+    | Params | Autodiff | Read | Write | Show | Walk | ListLoop | Process | State | MonteCarlo | Sample | Penalize
+    | Export | Public | Import
 )  # fmt: skip
 Block: TypeAlias = tuple[Statement, ...]
+
+
+def directed_keys(order: Expression, descends: bool) -> Iterator[tuple[Expression, bool]]:
+    """The keys of `[a desc, b]`, each with whether it descends. A `desc` after the list reverses them all."""
+    match order:
+        case Descending(key=key):
+            yield from directed_keys(key, not descends)
+        case Tuple(items=items) if any(isinstance(item, Descending) for item in items):
+            yield from (pair for key in items if not isinstance(key, Option) for pair in directed_keys(key, descends))
+        case _:
+            yield order, descends
 
 
 def nodes_of(tree: Any) -> Iterator[Any]:

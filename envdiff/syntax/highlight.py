@@ -9,9 +9,11 @@ from envdiff.base.values import Type
 
 _STATEMENTS = "autodiff const def each expect for keep loop match params read return show span table where with write"
 _CLAUSES = "abstract as at auto by default desc else enum fail group if in into limit max order pure scan small sort"
+_CONTEXTUAL = "export import montecarlo over penalize process sample single whichever"
 _OPERATORS = ("and", "or", "not", "mod")
 _CONSTANTS = ("true", "false")
-KEYWORDS: tuple[str, ...] = tuple(sorted([*f"{_STATEMENTS} {_CLAUSES} then when".split(), *_OPERATORS, *_CONSTANTS]))
+_WORDS = f"{_STATEMENTS} {_CLAUSES} {_CONTEXTUAL} then when".split()
+KEYWORDS: tuple[str, ...] = tuple(sorted([*_WORDS, *_OPERATORS, *_CONSTANTS]))
 
 _NAME = r"[^\W\d][\w\u0300-\u036f]*"
 _END = r"(?![\w\u0300-\u036f])"
@@ -34,14 +36,14 @@ class EnvisionLexer(RegexLexer):  # type: ignore[misc]
             (r"(show)([ \t]+)([a-zA-Z]+)", bygroups(Keyword, Whitespace, Name.Builtin)),
             (rf"(:)([ \t]*)({'|'.join(map(str, Type))}){_END}(?!\()", bygroups(Punctuation, Whitespace, Keyword.Type)),
             (rf"{_NAME}(?=:)", Name.Attribute),
-            (r"max(?=\()", Name.Function),  # the one keyword that is also a function
+            (r"(max|single|whichever)(?=\()", Name.Function),  # the keywords that are also functions
             (words(_OPERATORS, suffix=_END), Operator.Word),
             (words(_CONSTANTS, suffix=_END), Keyword.Constant),
             (words(KEYWORDS, suffix=_END), Keyword),
             (rf"{_NAME}(\.{_NAME})?(?=\()", Name.Function),
             (rf"({_NAME})(\.)({_NAME}|\*)", bygroups(Name.Class, Punctuation, Name)),
             (_NAME, Name),
-            (r"\.\.|->|[=!<>]=|/\.|[-+*/^<>=?]", Operator),
+            (r"\.\.|->|[=!<>]=|/\.|!~|[-+*/^<>=?~]", Operator),
             (r"[()\[\]{}|,;:.]", Punctuation),
             (r".", Text),
         ],

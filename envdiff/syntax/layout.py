@@ -10,10 +10,9 @@ from lark import Token
 
 from envdiff.base.errors import EnvdiffError, Source, Span
 from envdiff.syntax.keywords import QUALIFIERS, STATEMENT_WORDS, mark_keywords, starts_value
-from envdiff.syntax.unsupported import refuse_unsupported_phrases
 
 _CLOSERS = {"(": ")", "[": "]", "[|": "|]"}
-OPERATORS = {"+", "-", "*", "/", "/.", "^", "==", "!=", "<", "<=", ">", ">=", "and", "or", "mod", "into"}
+OPERATORS = {"+", "-", "*", "/", "/.", "^", "==", "!=", "<", "<=", ">", ">=", "and", "or", "mod", "into", "~~", "!~"}
 _AWAIT_MORE = OPERATORS | {",", "=", "->", "not", "if", "then"}
 _STATEMENT_STARTS = {f"_{word.upper()}" for word in STATEMENT_WORDS}
 _INDENTATION = re.compile(r"[^\S\n]*")
@@ -88,9 +87,9 @@ def _continues(line: Line, token: Token, following: Token | None, is_deeper: boo
         return open_thens > 0
     if not is_deeper or last == "with":
         return False
-    if line[0] == "autodiff" and (token == "with" or following == ":"):
+    if line[0] in ("autodiff", "write") and (token == "with" or following == ":"):
         return True
-    if line[0] == "show" and (token == "limit" or following == "by"):
+    if line[0] == "show" and (token == "limit" or following in ("by", "into", ":")):
         return True
     return token in OPERATORS or (token in QUALIFIERS and (starts_value(following) or following == "-"))
 
@@ -100,7 +99,6 @@ def with_layout(source: Source, tokens: Sequence[Token]) -> Iterator[Token]:
     blocks: list[_OpenBlock] = []
     header: Line = []
     for indent, line in logical_lines(source, tokens):
-        refuse_unsupported_phrases(line, lambda token: span_of(source, token))
         if not blocks:
             blocks.append(_OpenBlock(indent))
         elif indent != blocks[-1].indent and indent.startswith(blocks[-1].indent):
@@ -137,8 +135,9 @@ def _ends(block: _OpenBlock, indent: str, line: Line) -> bool:
 
 def _flush_left_rule(header: Line) -> Callable[[Line], bool] | None:
     """For a header whose body may have lost its indentation, what the body's lines look like."""
-    kinds = {token.type for token in header}
-    if kinds & {"_EACH", "_FOR"}:
+    header = header[1:] if header[0].type == "_EXPORT" else header
+    kinds = {token.type for token in header[1:]}
+    if kinds & {"_EACH", "_FOR"}:  # as a value: a statement has no `return` to end it
         return lambda line: True
     if header[-1].type != "_WITH":
         return None

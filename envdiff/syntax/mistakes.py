@@ -53,7 +53,8 @@ def bad_token(
 ) -> EnvdiffError:
     """`line` holds the tokens of the statement so far, and `symbols` the spelling of each punctuation mark."""
     span = span_of(source, token)
-    for word in [token] if line[1:2] == ["="] else [*line[:2], *line[-1:], token]:
+    table_form = line[line.index("=") + 1 :][:1] if line[:1] == ["table"] and "=" in line else []
+    for word in [token] if line[1:2] == ["="] else [*line[:2], *table_form, *line[-1:], token]:
         if word.type == "NAME":
             refuse_if_unsupported(word, span_of(source, word))
     if set(expected) == {"_INDENT"}:
@@ -88,6 +89,8 @@ def _hint(token: Token, line: Sequence[Token]) -> str | None:
         return f"`{before}` is a keyword, so it cannot name a variable."
     if before is not None and before.type == "WHEN":
         return _WHEN_NEEDS_BRACKETS
+    if len(line) == 2 and line[0] == "show" and line[1] != "label":
+        return "Expected a text in quotes, as the tile's title."
     if token == "desc":
         return "`desc` follows the key of `order by`, `sort` or `scan`."
     if token == "=" and any(word in ("if", "where", "when") for word in line):
