@@ -75,7 +75,8 @@ def estimate_rows(fit: Fit) -> list[tuple[str, ...]]:
     if not fit.estimates:
         return []
     header = ("parameter", "estimate", error_name(fit))
-    rows = [header, *((name, number(each.value), standard_error(each)) for name, each in fit.estimates.items())]
+    rows: list[tuple[str, ...]] = [header]
+    rows += [(name, number(each.value), standard_error(each)) for name, each in fit.estimates.items()]
     return rows if has_errors(fit) else [row[:2] for row in rows]
 
 
