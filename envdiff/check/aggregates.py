@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from envdiff.base.errors import EnvdiffError, Span
 from envdiff.base.values import Type, zero
 from envdiff.check import tree
-from envdiff.check.homes import covers, home, most_downstream, refuse_ended_link, require_within, tables_of
 from envdiff.check.names import spread
-from envdiff.check.scope import PARAMETERS, Place, Scope, constant
+from envdiff.check.relations import common_table, covers, most_downstream, refuse_ended_link, require_within, tables_of
+from envdiff.check.scope import PARAMETERS, Enclosure, Scope, constant
 from envdiff.library import FUNCTIONS
 from envdiff.syntax import ast
 from envdiff.tables.aggregators import AGGREGATORS, Aggregator
@@ -65,7 +65,7 @@ def check_aggregate(call: ast.Call, scope: Scope) -> tree.Expression:
     runs = "scan" in options or aggregator.name in ("cumsum", "rank")
     stays = runs or (bool(by) and not at)
     varies = tables_of(scope, [value, when, *by, *order])
-    source = home(scope, varies, span, [scope.target] if stays else ())
+    source = common_table(scope, varies, span, [scope.target] if stays else ())
     if source is SCALAR and runs and not covers(scope, (), scope.target):
         source = scope.target
     if source is SCALAR and scope.known:
@@ -112,7 +112,7 @@ def _is_strictly_upstream(scope: Scope, target: Table, source: Table) -> bool:
 
 def _require_allowed(aggregator: Aggregator, options: dict[str, ast.Expression], scope: Scope, span: Span) -> None:
     name = aggregator.name
-    if scope.place is Place.FUNCTION:
+    if scope.place is Enclosure.FUNCTION:
         raise EnvdiffError(f"A function works on one line, so it cannot use the aggregator `{name}`.", span)
     if scope.known and not aggregator.in_blocks:
         allowed = ", ".join(each.name for each in AGGREGATORS.values() if each.in_blocks)

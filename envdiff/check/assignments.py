@@ -6,9 +6,9 @@ from envdiff.base import limits
 from envdiff.base.errors import EnvdiffError, Span
 from envdiff.base.values import Column, Type, zero
 from envdiff.check import tree
-from envdiff.check.homes import home, require_within
 from envdiff.check.names import read
-from envdiff.check.scope import Place, Scope, checks
+from envdiff.check.relations import common_table, require_within
+from envdiff.check.scope import Enclosure, Scope, checks
 from envdiff.data.exchange.inputs import converted
 from envdiff.syntax import ast
 from envdiff.tables.schema import SCALAR, Table, Variable
@@ -42,7 +42,7 @@ def _assignment(assignment: ast.Assignment, scope: Scope) -> list[tree.Statement
         variable, follow_up = _target(scope, table, target, type_, assignment.is_const)
         variables.append(variable)
         after += follow_up
-        if scope.place is not Place.SCRIPT:
+        if scope.place is not Enclosure.SCRIPT:
             scope.run.reads_of[variable], scope.run.known_at[variable] = frozenset(reads), scope.known
     if len(variables) == 1 and after and isinstance(after[0], tree.Assign):
         return after  # an input stands in, so the script's own value is not even computed
@@ -55,7 +55,7 @@ def _target(
     """Defines the variable. Also gives what must run after it is assigned."""
     name, span, schema, run = target.name, target.span, scope.schema, scope.run
     earlier = scope.variables.get((table, name.key))
-    if scope.place is not Place.SCRIPT:
+    if scope.place is not Enclosure.SCRIPT:
         if scope.is_constant(earlier):
             raise EnvdiffError(f"`{earlier}` is a `const`, so it cannot be assigned.", span)
         run.vanished[span.text.lower()] = span
@@ -92,7 +92,7 @@ def _target(
 
 def _where(assignment: ast.Assignment, condition: ast.Expression, table: Table, scope: Scope) -> list[tree.Statement]:
     plain, span = assignment._replace(where=None), assignment.span
-    if scope.place is Place.SCRIPT:
+    if scope.place is Enclosure.SCRIPT:
         return [filtered(scope, scope.into(table).value(condition, Type.BOOLEAN, "A filter"), (plain,), span, table)]
     test = scope.into(table).value(condition, Type.BOOLEAN, "A filter")
     require_within(scope, test, table, "The column assigned")
@@ -110,7 +110,7 @@ def _where(assignment: ast.Assignment, condition: ast.Expression, table: Table, 
 def filtered(
     scope: Scope, condition: tree.Expression, body: ast.Block | None, span: Span, fallback: Table = SCALAR
 ) -> tree.Filter:
-    table = home(scope, condition.tables, condition.span, [fallback])
+    table = common_table(scope, condition.tables, condition.span, [fallback])
     if body is None:
         return tree.Filter(span, table, condition, None)
     before = scope.schema.links
@@ -133,7 +133,7 @@ def filtered(
 
 @checks(ast.Filter)
 def _filter(where: ast.Filter, scope: Scope) -> list[tree.Statement]:
-    if scope.place is not Place.SCRIPT:
+    if scope.place is not Enclosure.SCRIPT:
         message = f"`where` cannot be inside {scope.place.value}. Put it around, or use `when` or `if`."
         raise EnvdiffError(message, where.span)
     if where.body is None:
@@ -154,7 +154,9 @@ def _loop(loop: ast.Loop, scope: Scope) -> list[tree.Statement]:
         target = ast.Reference(loop.counter.span, None, loop.counter)
         counter = _target(scope, SCALAR, target, Type.NUMBER, False)[0]
     operations = scope.run.operations
-    before = dict(scope.variables) if scope.place is not Place.SCRIPT else {}  # the script's are checked as assigned
+    before = (
+        dict(scope.variables) if scope.place is not Enclosure.SCRIPT else {}
+    )  # the script's are checked as assigned
     body = scope._replace(within=scope.within | {"loop"}).block(loop.body)
     for key, variable in before.items():
         if scope.variables[key] != variable:
@@ -169,7 +171,7 @@ def _loop(loop: ast.Loop, scope: Scope) -> list[tree.Statement]:
 
 @checks(ast.Branch)
 def check_branch(branch: ast.Branch, scope: Scope) -> list[tree.Statement]:
-    if scope.place is Place.SCRIPT:
+    if scope.place is Enclosure.SCRIPT:
         message = "`if` is a statement only in functions and blocks. Here write `x = if … then … else …`, or `where`."
         raise EnvdiffError(message, branch.condition.span)
     condition = scope.scalar(branch.condition, Type.BOOLEAN, "The condition of an `if` statement")

@@ -9,9 +9,9 @@ from envdiff.base.errors import EnvdiffError, Span, suggest
 from envdiff.base.values import Type
 from envdiff.check import tree
 from envdiff.check.aggregates import order_keys
-from envdiff.check.homes import covers, home, most_downstream, require_within, tables_of
 from envdiff.check.names import unknown
-from envdiff.check.scope import Place, Scope, checks
+from envdiff.check.relations import common_table, covers, most_downstream, require_within, tables_of
+from envdiff.check.scope import Enclosure, Scope, checks
 from envdiff.syntax import ast
 from envdiff.syntax.unsupported import refuse_if_unsupported
 from envdiff.tables.schema import SCALAR, Table, Variable
@@ -53,7 +53,7 @@ def _function(function: ast.Function, scope: Scope) -> list[tree.Statement]:
     modifiers = frozenset(word.text for word in function.modifiers) - {"pure"}
     constants = ChainMap({}, scope.schema.constants)
     operations, run.deepest = run.operations, run.depth
-    with scope.inner(variables=constants, place=Place.FUNCTION, needs=modifiers, within=frozenset()) as inner:
+    with scope.inner(variables=constants, place=Enclosure.FUNCTION, needs=modifiers, within=frozenset()) as inner:
         parameters = tuple(inner.define(SCALAR, each.name.text, type_named(each.type)) for each in function.parameters)
         if len({each.key for each in parameters}) < len(parameters):
             raise EnvdiffError("Two parameters have the same name.", name.span)
@@ -108,21 +108,25 @@ def _function_body(body: ast.Block, scope: Scope, results: list[Variable], name:
 @checks(ast.Each)
 def _each(each: ast.Each, scope: Scope) -> tree.Expression:
     span = each.table.span if each.table else each.bindings[0][0].span.to(each.bindings[-1][1].span)
-    if scope.place is Place.FUNCTION or "const" in scope.needs:
+    if scope.place is Enclosure.FUNCTION or "const" in scope.needs:
         raise EnvdiffError("`each` and `for` go over a table, which a function or a `const` cannot see.", span)
     with scope.watching() as reads:
         bound = [scope.value(value) for _, value in each.bindings]
-        table = scope.table(each.table) if each.table else home(scope, tables_of(scope, bound), span, [scope.target])
+        table = (
+            scope.table(each.table)
+            if each.table
+            else common_table(scope, tables_of(scope, bound), span, [scope.target])
+        )
         if covers(scope, (), table):
             raise EnvdiffError(f"There is just one line of `{table.name}` here, so there is nothing to go over.", span)
         order = order_keys(scope, each.order, each.descends)
-        order_table = home(scope, most_downstream(scope, [table, *tables_of(scope, order)]), span)
+        order_table = common_table(scope, most_downstream(scope, [table, *tables_of(scope, order)]), span)
         for key in order:
             require_within(scope, key, table, "The order")
 
         statements, result = returned(each.body, "an `each` or `for`", span)
         keeps = _keeps(statements, scope, table, each.order is not None)
-        place = Place.EACH if scope.place is Place.SCRIPT else scope.place
+        place = Enclosure.EACH if scope.place is Enclosure.SCRIPT else scope.place
         with scope.inner(place=place, known=(*scope.known, table), within=frozenset()) as inner:
             bindings = [
                 ast.Assignment(name.span, (ast.Reference(name.span, None, name),), value)
@@ -135,7 +139,7 @@ def _each(each: ast.Each, scope: Scope) -> tree.Expression:
                     raise EnvdiffError(f"`{kept}` is kept from line to line, so it must stay a {kept.type}.", span)
             results = _unpacked(value, inner, body)
     scope.run.reads |= reads
-    target = home(scope, most_downstream(scope, [table, *value.tables]), result.span, [scope.target])
+    target = common_table(scope, most_downstream(scope, [table, *value.tables]), result.span, [scope.target])
     tables = most_downstream(scope, [target])
     walk = (table, order, each.descends, order_table, keeps)
     return tree.Each(span, value.type, tables, *walk, tuple(body), results, target, frozenset(reads))
@@ -145,7 +149,7 @@ def _unpacked(value: tree.Expression, scope: Scope, body: list[tree.Statement]) 
     if isinstance(value, tree.Several):
         return value.items
     if isinstance(value, tree.Call) and len(value.function.results) > 1 or isinstance(value, tree.Each):
-        table = home(scope, value.tables, value.span)
+        table = common_table(scope, value.tables, value.span)
         parts = tuple(scope.define(table, f"#part{n}", type_) for n, type_ in enumerate(tree.types_of(value)))
         body.append(tree.Assign(value.span, parts, value))
         return tuple(tree.Read(value.span, part.type, value.tables, part) for part in parts)

@@ -9,9 +9,9 @@ from envdiff.base.errors import EnvdiffError, Span, suggest
 from envdiff.base.values import Type
 from envdiff.check import tree
 from envdiff.check.aggregates import check_aggregate, is_aggregate
-from envdiff.check.homes import require_within, tables_of
 from envdiff.check.names import spread
-from envdiff.check.scope import Place, Scope, checks, constant
+from envdiff.check.relations import require_within, tables_of
+from envdiff.check.scope import Enclosure, Scope, checks, constant
 from envdiff.library import FUNCTIONS
 from envdiff.syntax import ast
 from envdiff.syntax.unsupported import refuse_if_unsupported
@@ -187,7 +187,7 @@ def _unknown_function(name: ast.Name, scope: Scope) -> EnvdiffError:
     refuse_if_unsupported(name.text, name.span, is_called=True)
     names = [*(forms[0].name for forms in FUNCTIONS.values()), *AGGREGATORS]
     hint = suggest(name.text, names + [function.name for function in scope.schema.functions.values()])
-    if scope.place is Place.FUNCTION and not hint:
+    if scope.place is Enclosure.FUNCTION and not hint:
         hint = " A function must be defined before it is used, so it cannot call itself."
     return EnvdiffError(f"There is no function `{name.text}`.{hint}", name.span)
 

@@ -9,9 +9,9 @@ from envdiff.base.values import Type
 from envdiff.check import tree
 from envdiff.check.assignments import filtered
 from envdiff.check.expressions import apply, logical
-from envdiff.check.homes import require_within
 from envdiff.check.names import read
 from envdiff.check.naming import name_dimension
+from envdiff.check.relations import require_within
 from envdiff.check.scope import Scope, checks, constant
 from envdiff.syntax import ast
 from envdiff.tables.schema import SCALAR, Links, Table, Variable

@@ -7,8 +7,8 @@ from envdiff.base.values import CALENDAR_TYPES, Type, zero
 from envdiff.check import tree
 from envdiff.check.aggregates import is_word, qualifiers_of
 from envdiff.check.expressions import apply
-from envdiff.check.homes import covers, most_downstream, tables_of
 from envdiff.check.names import read
+from envdiff.check.relations import covers, most_downstream, tables_of
 from envdiff.check.scope import PARAMETERS, Scope, checks
 from envdiff.syntax import ast
 from envdiff.tables.schema import LINE_NUMBER, SCALAR, Table, Variable

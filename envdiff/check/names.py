@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from envdiff.base.errors import EnvdiffError, Span, suggest
 from envdiff.check import tree
-from envdiff.check.homes import covers, most_downstream, tables_of
-from envdiff.check.scope import Place, Scope, checks
+from envdiff.check.relations import covers, most_downstream, tables_of
+from envdiff.check.scope import Enclosure, Scope, checks
 from envdiff.syntax import ast
 from envdiff.syntax.unsupported import refuse_if_unsupported
 from envdiff.tables.schema import SCALAR, Table, Variable
@@ -30,14 +30,14 @@ def check_reference(reference: ast.Reference, scope: Scope) -> tree.Expression:
         owner = owner.subset_of
     if owner:
         variable = scope.variables[owner, key]
-        if "const" in scope.needs and scope.place is Place.SCRIPT and not scope.is_constant(variable):
+        if "const" in scope.needs and scope.place is Enclosure.SCRIPT and not scope.is_constant(variable):
             raise EnvdiffError(f"A `const` can only use other constants, and `{variable}` is not one.", span)
         return spread(scope, read(scope, variable, span), table)
 
     dimension = scope.schema.dimensions.get(key)
     if (
         dimension is None
-        or scope.place is Place.FUNCTION
+        or scope.place is Enclosure.FUNCTION
         or (table is not SCALAR and not covers(scope, (table,), dimension))
     ):
         raise unknown(scope, table, reference)
@@ -51,7 +51,7 @@ def unknown(scope: Scope, table: Table, reference: ast.Reference) -> EnvdiffErro
     name, schema = reference.name, scope.schema
     if problem := schema.unusable.get((table, name.key)):
         return EnvdiffError(problem, reference.span)
-    if scope.place is Place.FUNCTION and (SCALAR, name.key) in schema.variables:
+    if scope.place is Enclosure.FUNCTION and (SCALAR, name.key) in schema.variables:
         message = f"A function cannot see `{name.text}`. Pass it as an argument, or declare it with `const`."
         return EnvdiffError(message, name.span)
     missing = (

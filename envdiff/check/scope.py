@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import ChainMap
-from collections.abc import Callable, Iterator, MutableMapping
+from collections.abc import Callable, Iterator, MutableMapping, Sequence
 from contextlib import contextmanager
 from copy import copy
 from dataclasses import dataclass, field
@@ -33,6 +33,7 @@ class Schema:
     functions: dict[str, tree.UserFunction] = field(default_factory=dict)
     constants: dict[tuple[Table, str], Variable] = field(default_factory=dict)
     unusable: dict[tuple[Table, str], str] = field(default_factory=dict)  # columns of inputs, and what is wrong
+    fitted: set[Variable] = field(default_factory=set)  # the parameters of blocks, until they are assigned afresh
     links: Links = field(default_factory=Links)
     calendar: tuple[Table, ...] = ()
 
@@ -73,11 +74,14 @@ class Run:
     operations: float = 0
 
 
-class Place(Enum):
+class Enclosure(Enum):
     SCRIPT = "the script"
     BLOCK = "an `autodiff` block"
     EACH = "an `each` or `for`"
     FUNCTION = "a function"
+
+
+Place = Enclosure
 
 
 # Each kind of syntax registers its check here, so that the modules which hold them need not import one another.
@@ -97,7 +101,7 @@ class Scope(NamedTuple):
     schema: Schema
     run: Run
     variables: Variables
-    place: Place = Place.SCRIPT
+    place: Enclosure = Enclosure.SCRIPT
     known: tuple[Table, ...] = ()  # the tables of which one line is at hand, outermost first
     target: Table = SCALAR  # where aggregators go
     needs: frozenset[str] = frozenset()  # the modifiers that a function must have to be called here
@@ -110,6 +114,20 @@ class Scope(NamedTuple):
         run.reads_of, run.known_at = dict(run.reads_of), dict(run.known_at)
         yield self.layered({})._replace(target=SCALAR, **changes)
         run.reads_of, run.known_at = outer
+
+    @contextmanager
+    def autodiff(self, table: Table, parameters: Sequence[Variable]) -> Iterator[Scope]:
+        """The scope of a block's body."""
+        self.schema.fitted.update(parameters)
+        with self.inner(
+            place=Enclosure.BLOCK, known=(table,), needs=frozenset({"autodiff"}), within=frozenset()
+        ) as inner:
+            self.run.reads_of |= dict.fromkeys(parameters, frozenset({PARAMETERS}))
+            yield inner
+
+    @property
+    def in_script(self) -> bool:
+        return self.place is Enclosure.SCRIPT
 
     def layered(self, local: Variables) -> Scope:
         return self._replace(variables=ChainMap(local, self.variables))
@@ -173,7 +191,7 @@ class Scope(NamedTuple):
     def table(self, name: ast.Name | None) -> Table:
         if name is None:
             return SCALAR
-        if self.place is Place.FUNCTION:
+        if self.place is Enclosure.FUNCTION:
             raise EnvdiffError("A function sees no tables. Pass the value as an argument.", name.span)
         if "const" in self.needs and name.key != "scalar":
             raise EnvdiffError("A `const` can only use other constants, not a table.", name.span)
@@ -193,7 +211,7 @@ class Scope(NamedTuple):
         return variable is not None and self.schema.constants.get((SCALAR, variable.key)) is variable
 
     def require_script(self, what: str, span: Span, *not_within: str) -> None:
-        if self.place is not Place.SCRIPT:
+        if self.place is not Enclosure.SCRIPT:
             raise EnvdiffError(f"{what} cannot be inside {self.place.value}. Is a `return` missing above?", span)
         for block in self.within.intersection(not_within):
             raise EnvdiffError(f"{what} cannot be inside a `{block}` block.", span)

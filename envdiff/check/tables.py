@@ -8,10 +8,10 @@ from collections.abc import Sequence
 from envdiff.base.errors import EnvdiffError, Span
 from envdiff.base.values import Type
 from envdiff.check import tree
-from envdiff.check.homes import home, tables_of
 from envdiff.check.linking import same_keys
 from envdiff.check.names import read, spread
 from envdiff.check.naming import claim, name_dimension, set_key
+from envdiff.check.relations import common_table, tables_of
 from envdiff.check.scope import Scope, checks
 from envdiff.data.exchange.inputs import InputTable
 from envdiff.syntax import ast
@@ -42,12 +42,14 @@ def _table(definition: ast.TableDefinition, scope: Scope) -> list[tree.Statement
             form = grouping(scope, table, parts, head.dimension)
         case ast.Subset(condition):
             test = scope.value(condition, Type.BOOLEAN, "A filter")
-            table.subset_of = _vector_home(scope, [test], "`where`")
+            table.subset_of = _vector_table(scope, [test], "`where`")
             form = tree.Subset(table.subset_of, test)
         case ast.Call(function=ast.Name(key="extend.range"), arguments=[length], qualifiers=()):
             count = scope.value(length, Type.NUMBER, "The number of lines")
             table.has_fixed_size = isinstance(count, tree.Constant) or (isinstance(count, tree.Read) and count.is_const)
-            form = tree.Range(home(scope, count.tables, count.span), count, scope.define(table, "N", Type.NUMBER))
+            form = tree.Range(
+                common_table(scope, count.tables, count.span), count, scope.define(table, "N", Type.NUMBER)
+            )
         case ast.Call(function=ast.Name(key="cross"), arguments=sides, qualifiers=()):
             table.sides = _sides(scope, sides, definition.form.span)
             form = tree.Cross()
@@ -89,8 +91,8 @@ def given_table(scope: Scope, table: Table, given: InputTable) -> tree.Given:
     return tree.Given(given.size, columns)
 
 
-def _vector_home(scope: Scope, values: Sequence[tree.Expression], what: str, fallbacks: Sequence[Table] = ()) -> Table:
-    table = home(scope, tables_of(scope, values), values[0].span, fallbacks)
+def _vector_table(scope: Scope, values: Sequence[tree.Expression], what: str, fallbacks: Sequence[Table] = ()) -> Table:
+    table = common_table(scope, tables_of(scope, values), values[0].span, fallbacks)
     if table is SCALAR:
         raise EnvdiffError(f"{what} needs a column of a table, not a scalar.", values[0].span)
     return table
@@ -113,7 +115,7 @@ def grouping(
     dimension: ast.Name | None,
     fallbacks: Sequence[Table] = (),
 ) -> tree.Grouping:
-    source = _vector_home(scope, keys, "`by`", fallbacks)
+    source = _vector_table(scope, keys, "`by`", fallbacks)
     columns: list[Variable] = []
     links = {}
     for number, key in enumerate(keys):
@@ -153,7 +155,7 @@ def _rows(scope: Scope, table: Table, rows: Sequence[Sequence[ast.Cell]]) -> tre
                 raise EnvdiffError(f"A value for the column `{names[number].text}` is expected here.", cell.span)
             type_ = checked[0][1][number].type if checked else None
             values.append(scope.value(cell.value, type_, f"Like the first, this value of `{names[number].text}`"))
-        checked.append((home(scope, tables_of(scope, values), row[0].span), tuple(values)))
+        checked.append((common_table(scope, tables_of(scope, values), row[0].span), tuple(values)))
     if not checked:
         raise EnvdiffError("A table needs a row of values, to tell its columns' types.", rows[0][0].span)
     table.has_fixed_size = all(source is SCALAR for source, _ in checked)
