@@ -63,7 +63,7 @@ def on_terminal(folder, *arguments, **variables):
 def test_a_run_prints_its_fit_and_tiles(envdiff, line):
     code, out, err = envdiff(line, FIT, stdin=FIT)
     assert (code, err) == (0, "")
-    assert out.startswith("autodiff Scalar (line 2): SGD, 1 epoch on 1 line\n")
+    assert out.startswith("autodiff Scalar (line 2): SGD, 1 epoch on 1 line, not checked\n")
     assert "\nx: 1.5\n" in out
     assert "\x1b" not in out
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from envdiff.base.values import Array
+from envdiff.base.arrays import Array
 
 BLOCK_LINES = 1 << 15
 

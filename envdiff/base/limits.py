@@ -1,6 +1,7 @@
 """Limits that turn a runaway script into a quick, clear refusal. docs/files.md lists them."""
 
 from envdiff.base.errors import EnvdiffError, Span
+from envdiff.base.machine import available_memory
 
 SCRIPT_CHARACTERS = 5_000_000
 NESTING_DEPTH = 60
@@ -20,9 +21,7 @@ def require_memory(size: float, what: str, span: Span) -> None:
     """Refuses to go on if `size` more bytes are not to be had."""
     if size <= _ALWAYS_AFFORDABLE:
         return
-    import psutil
-
-    available = psutil.virtual_memory().available
+    available = available_memory()
     if size > available:
         raise EnvdiffError(
             f"{what} needs about {size / 1e9:,.1f} GB of memory, and {available / 1e9:,.1f} GB is available.", span

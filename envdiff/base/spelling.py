@@ -6,23 +6,27 @@ import math
 from datetime import date
 from typing import Any
 
+import numpy as np
+
 from envdiff.base.values import Column, Type
 
+NAME_PART = r"[\w\u0300-\u036f]"  # with the accents that combine
+NAME = rf"[^\W\d]{NAME_PART}*"
+NUMBER = r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?"  # as programs write it, in data
+
 _LONGEST_QUOTE = 200
-_ORIGIN = date(1970, 1, 1).toordinal()
-FIRST_DAY, LAST_DAY = date.min.toordinal() - _ORIGIN, date.max.toordinal() - _ORIGIN
+ORIGIN = date(1970, 1, 1).toordinal()
+FIRST_DAY, LAST_DAY = date.min.toordinal() - ORIGIN, date.max.toordinal() - ORIGIN
 
 
 def first_day(type_: Type, value: float) -> date:
     """The date itself, or the first day of a week or month."""
-    number = int(value)
-    if type_ is Type.MONTH:
-        return date(1970 + number // 12, number % 12 + 1, 1)
-    return date.fromordinal(_ORIGIN + (number * 7 - 3 if type_ is Type.WEEK else number))
+    assert type_.traits.first_days
+    return date.fromordinal(ORIGIN + int(type_.traits.first_days(np.array(int(value)))))
 
 
 def spell(type_: Type, value: Any) -> str:
-    """A number keeps all its digits, and a whole one has no decimals. Text is passed as `str`, not as a code."""
+    """A number keeps all its digits, and a whole one has no decimals. A dictionary's entry is passed, not its code."""
     match type_:
         case Type.NUMBER:
             return repr(float(value) + 0.0).removesuffix(".0")
@@ -39,13 +43,13 @@ def spell(type_: Type, value: Any) -> str:
 
 
 def spell_all(column: Column) -> list[str]:
-    values = column.words[column.values.ravel()] if column.type is Type.TEXT else column.values.ravel()
-    return [spell(column.type, value) for value in values.tolist()]
+    values = column.held if column.dictionary is None else column.to_numpy()
+    return [spell(column.type, value) for value in values.ravel().tolist()]
 
 
 def quote(column: Column, line: int = 0) -> str:
     """One line's value, or a scalar's, for a message."""
-    value = column.values[line] if column.values.ndim else column.values
-    text = spell_all(column.holding(value))[0] if math.isfinite(value) else str(value)
+    value = column if column.is_scalar else column.take(line)
+    text = spell_all(value)[0] if math.isfinite(value.held) else str(value.held)
     text = text if len(text) <= _LONGEST_QUOTE else f"{text[:_LONGEST_QUOTE]}…"
     return f'"{text}"' if column.type is Type.TEXT else text

@@ -10,12 +10,10 @@ from envdiff.base.values import Array, Column, Type, concatenated, scalar, zero
 from envdiff.check import tree
 from envdiff.evaluate.columns import Columns
 from envdiff.evaluate.demand import Demand
-from envdiff.library.dates import FROM_DATE, monday_of, start_of
+from envdiff.library.dates import FROM_DATE
 from envdiff.tables.keys import find_lines, in_words_of
 from envdiff.tables.schema import SCALAR, Table
 from envdiff.tables.store import Store
-
-_FIRST_DAY = {Type.DATE: lambda date: date, Type.WEEK: monday_of, Type.MONTH: start_of}
 
 
 def link(evaluator: Columns, statement: tree.Link) -> None:
@@ -37,7 +35,7 @@ def link(evaluator: Columns, statement: tree.Link) -> None:
 def _lookalike(key: Column, known: Column) -> str:
     """A sentence on the known text that only case or outer spaces set apart from this one, or nothing."""
     plain = str(key.to_numpy()).strip().lower()
-    for word in known.words[np.unique(known.values)] if known.type is Type.TEXT else ():
+    for word in known.compacted().dictionary.strings() if known.type is Type.TEXT else ():
         if word.strip().lower() == plain:
             return f" It has {quote(scalar(Type.TEXT, word))}: case and spaces count, so use `trim` or `lowercase`."
     return ""
@@ -87,8 +85,8 @@ def cover(evaluator: Columns, statement: tree.Cover) -> None:
             store.link(day, table, np.zeros(0, np.int32))
     days = store.column(day.key[0]).values[[0, -1] if store.sizes[day] else []].tolist()
     for moment in (moment for moment in moments if len(moment)):
-        first_day = _FIRST_DAY[moment.type]
-        days += [first_day(float(moment.values.min())), first_day(float(moment.values.max()) + 1) - 1]
+        first, beyond = moment.holding([moment.values.min(), int(moment.values.max()) + 1]).to_numpy().astype(int)
+        days += [first, beyond - 1]
     if not days:
         return
     dates = np.arange(min(days), max(days) + 1)

@@ -13,6 +13,7 @@ from pathlib import Path
 
 from envdiff import __version__
 from envdiff.base.errors import EnvdiffError, suggest
+from envdiff.base.spelling import NAME
 from envdiff.data.exchange import inputs
 from envdiff.interfaces import api
 from envdiff.interfaces.repl.screen import Screen, whole_file
@@ -22,8 +23,6 @@ from envdiff.syntax.parser import parse
 from envdiff.tape.engines import ENGINES
 
 FAULT, INTERRUPTED, CLOSED_PIPE = 1, 130, 141  # argparse exits with 2; the last two are 128 + the signal
-_NAME = r"[^\W\d][\w\u0300-\u036f]*"
-_CHARTS = ("linechart", "plot", "scatter", "barchart", "histogram")
 _COMMANDS = {
     "run": "run a script (the default when FILE is given)",
     "check": "look for mistakes in scripts, without running them or reading data",
@@ -137,7 +136,7 @@ def _folder(text: str) -> str:
 
 def _assignment(text: str) -> tuple[str, str]:
     name, equals, value = text.partition("=")
-    if not equals or not re.fullmatch(_NAME, name.strip()):
+    if not equals or not re.fullmatch(NAME, name.strip()):
         raise argparse.ArgumentTypeError(f"expected a scalar's name and its value, as in rate=0.1, not {text!r}")
     return name.strip(), value
 
@@ -175,7 +174,7 @@ def _warn_of_unused(options: argparse.Namespace, programs: Sequence[api.Program]
 def _run(options: argparse.Namespace, screen: Screen) -> int:
     program = _load(options.files[0])
     _warn_of_unused(options, [program], screen)
-    with _page_file(options.html, program) if options.html else nullcontext([]) as pieces:
+    with _page_file(options.html) if options.html else nullcontext([]) as pieces:
         with screen.progress() as progress:
             result = program.run(**_settings(options) | {"progress": progress})
         if options.html:
@@ -191,16 +190,10 @@ def _run(options: argparse.Namespace, screen: Screen) -> int:
     return 0
 
 
-def _page_file(path: Path, program: api.Program) -> AbstractContextManager[list[str]]:
+def _page_file(path: Path) -> AbstractContextManager[list[str]]:
     """Finds now what would otherwise stop the page only after the fit."""
-    from envdiff.display import figures
-
     if path.is_file() and path.resolve().suffix.lower() not in (".html", ".htm"):
         raise EnvdiffError(f"`--html {path}` would replace a file that is not a page. Give a name such as report.html.")
-    for node in ast.nodes_of(parse(program.source)):
-        if isinstance(node, ast.Autodiff) or (isinstance(node, ast.Show) and node.kind.key in _CHARTS):
-            figures.library()
-            break
     return whole_file(path)
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from envdiff.base.spelling import FIRST_DAY, LAST_DAY
-from envdiff.base.values import Type
+from envdiff.base.values import Type, monday_of
 from envdiff.library.registry import Rule, define
 from envdiff.tape.nodes import Operand
 from envdiff.tape.primitives import equal, floor, is_whole, no_gradient
@@ -17,10 +17,6 @@ _DAYS_IN_400_YEARS = 146097.0
 
 def week_of(date: Operand) -> Operand:
     return floor((date + 3.0) / 7.0)
-
-
-def monday_of(week: Operand) -> Operand:
-    return week * 7.0 - 3.0
 
 
 def month_of(date: Operand) -> Operand:

@@ -3,12 +3,27 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
 
 from envdiff.base.values import CALENDAR_TYPES, Type
-from envdiff.library.registry import define
+from envdiff.library.registry import Rule, define
 from envdiff.tape import primitives
 from envdiff.tape.nodes import Operand
-from envdiff.tape.primitives import floor, is_finite, log, nearest, no_gradient, power, select, tanh, with_gradient_of
+from envdiff.tape.primitives import (
+    equal,
+    floor,
+    is_finite,
+    log,
+    nearest,
+    no_gradient,
+    power,
+    select,
+    tanh,
+    with_gradient_of,
+)
+
+WHOLE_FLOATS = 2.0**53  # from here on, a float has no digit left to round
+_LOW_BITS = 27  # of a float's 53
 
 define("abs(x)", "The absolute value. Its gradient at 0 is 0.")(primitives.absolute)
 define("sqrt(x)", "The square root.")(primitives.sqrt)
@@ -38,16 +53,21 @@ def _largest(*values: Operand) -> Operand:
     if len(values) == 2:
         return largest
     # Pairs would give three tied values a quarter, a quarter and a half.
-    ties = [primitives.equal(value, largest) for value in values]
+    ties = [equal(value, largest) for value in values]
     total = sum(select(tie, value, 0.0) for tie, value in zip(ties, values, strict=True))
     return with_gradient_of(largest, total / sum(map(primitives.to_number, ties)))
 
 
-@define("log(x, base)", "The logarithm in another base.")
+@define(
+    "log(x, base)",
+    "The logarithm in another base.",
+    Rule(lambda x: x > 0.0, "a logarithm needs a number above 0"),
+    Rule(lambda base: (base > 0.0) & ~equal(base, 1.0), "a logarithm's base must be above 0, and not 1"),
+)
 def _log_in_base(x: Operand, base: Operand) -> Operand:
     ratio = log(x) / log(base)
     whole = nearest(ratio)  # the ratio alone would give 2.9999999999999996 for 1000 and 10
-    return with_gradient_of(select(primitives.equal(power(base, whole), x) & is_finite(ratio), whole, ratio), ratio)
+    return with_gradient_of(select(equal(power(base, whole), x) & is_finite(ratio), whole, ratio), ratio)
 
 
 @define("floor(x)", "Rounds down. Its gradient is 1.", alters_gradient=True)
@@ -68,8 +88,29 @@ def _round(x: Operand) -> Operand:
 @define("round(x, digits)", "Rounds to that many decimals. Its gradient is 1.", alters_gradient=True)
 def _round_to_digits(x: Operand, digits: Operand) -> Operand:
     scale = power(10.0, primitives.absolute(digits))  # exact, where a negative power of 10 is not
-    rounded = select(digits < 0.0, nearest(x / scale) * scale, nearest(x * scale) / scale)
-    return with_gradient_of(select(is_finite(rounded), rounded, select(digits < 0.0, 0.0 * x, x)), x)
+    coarse = _nearest_exactly(x / scale, lambda half: x - half * scale) * scale
+    fine = select(primitives.absolute(x * scale) < WHOLE_FLOATS, nearest_product(x, scale) / scale, x)
+    return with_gradient_of(select(digits < 0.0, select(is_finite(coarse), coarse, 0.0 * x), fine), x)
+
+
+def nearest_product(a: Operand, b: Operand) -> Operand:
+    """The whole number nearest to the true product, as a format finds it. Dekker's halves multiply exactly."""
+    (a_high, a_low), (b_high, b_low) = _halves(a), _halves(b)
+    return _nearest_exactly(
+        a * b, lambda half: a_high * b_high - half + a_high * b_low + a_low * b_high + a_low * b_low
+    )
+
+
+def _halves(x: Operand) -> tuple[Operand, Operand]:
+    high = primitives.from_bits(primitives.to_bits(x) & -(1 << _LOW_BITS))
+    return high, x - high
+
+
+def _nearest_exactly(rounded: Operand, excess_over: Callable[[Operand], Operand]) -> Operand:
+    """A result that was rounded onto a half is no tie: its true excess over that half decides."""
+    below = floor(rounded)
+    excess = select(equal(rounded - below, 0.5), excess_over(below + 0.5), 0.0)
+    return select(excess > 0.0, below + 1.0, select(excess < 0.0, below, nearest(rounded)))
 
 
 # Beyond the knee, tanh is too flat to learn from, so its tangent takes over and repeats at each multiple of the knee.

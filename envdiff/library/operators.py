@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 
-from envdiff.base.values import CALENDAR_TYPES, Type
+from envdiff.base.values import COMPARABLE_TYPES, ORDERED_TYPES
 from envdiff.library.registry import define
 from envdiff.tape.nodes import Operand
 from envdiff.tape.primitives import equal, modulo, power, select
@@ -25,10 +25,10 @@ def _divide_or_zero(a: Operand, b: Operand) -> Operand:
     return select(equal(b, 0.0), 0.0, a / b)
 
 
-for _type in Type:
-    _pair = f"(a: {_type}, b: {_type}) -> boolean"
-    define(f"=={_pair}", "Whether they are equal.")(equal)
-    define(f"!={_pair}", "Whether they differ.")(lambda a, b: ~equal(a, b))
-    if _type in (Type.NUMBER, Type.TEXT, *CALENDAR_TYPES):
-        for _symbol, _test in {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}.items():
-            define(f"{_symbol}{_pair}", "Compares.", on_python_values=_type is Type.TEXT)(_test)
+for _type in COMPARABLE_TYPES:
+    define(f"==(a: {_type}, b: {_type}) -> boolean", "Whether they are equal.")(equal)
+    define(f"!=(a: {_type}, b: {_type}) -> boolean", "Whether they differ.")(lambda a, b: ~equal(a, b))
+for _type in ORDERED_TYPES:
+    _is_coded = _type.traits.dictionary is not None  # codes on a tape say nothing of the order
+    for _symbol, _test in {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}.items():
+        define(f"{_symbol}(a: {_type}, b: {_type}) -> boolean", "Compares.", on_python_values=_is_coded)(_test)

@@ -8,13 +8,12 @@ import re
 from decimal import Decimal
 
 from envdiff.base import limits
-from envdiff.base.spelling import first_day, spell
-from envdiff.base.values import CALENDAR_TYPES, Type
+from envdiff.base.spelling import NUMBER, first_day, spell
+from envdiff.base.values import CALENDAR_TYPES, FILE_TYPES, Type
 from envdiff.library.registry import define
 
 _define = functools.partial(define, on_python_values=True)
 
-_NUMBER = r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?"
 _NUMBER_FORMAT = r"([^0#]*)([0#][0#,]*)(?:\.([0#]*))?([^0#]*)"
 _MONTHS = "January February March April May June July August September October November December"
 _DAYS = "Monday Tuesday Wednesday Thursday Friday Saturday Sunday"
@@ -57,7 +56,7 @@ def _substr(text: str, start: float, count: float = 2.0**53) -> str:
 
 @_define("parseNumber(t: text)", "The number that the text spells, with a point for decimals.")
 def _parse_number(text: str) -> float:
-    if not re.fullmatch(_NUMBER, text.strip()):
+    if not re.fullmatch(NUMBER, text.strip()):
         raise ValueError("this text is not a number")
     return float(text)
 
@@ -80,8 +79,9 @@ def _format_number(value: float, pattern: str) -> str:
         raise ValueError("a number's format looks like `0.00`, `#,##0` or `0.0%`")
     _plain(Type.NUMBER, value)
     before, integers, decimals, after = parts.groups("")
-    value *= 100 if "%" in before + after else 1
-    whole, _, fraction = f"{abs(value):.{len(decimals)}f}".partition(".")
+    shift = 2 if "%" in before + after else 0  # multiplying by 100 would round once more
+    whole, _, fraction = f"{abs(value):.{len(decimals) + shift}f}".partition(".")
+    whole, fraction = (whole + fraction[:shift]).lstrip("0") or "0", fraction[shift:]
     fraction = fraction.rstrip("0").ljust(decimals.count("0"), "0")
     whole = whole.zfill(integers.count("0"))
     if "," in integers:
@@ -105,7 +105,7 @@ def _format_calendar(type_: Type, value: float, pattern: str) -> str:
     return re.sub("|".join(fields), lambda field: fields[field[0]], pattern)
 
 
-for _type in Type:
+for _type in FILE_TYPES:
     _define(f"text(x: {_type}) -> text", "The value as text.")(functools.partial(_plain, _type))
 for _type in CALENDAR_TYPES:
     _define(

@@ -21,11 +21,12 @@ class Glossary:
         """The column's values as they are on a tape."""
         if column.type is not Type.TEXT:
             return column.values
-        for word in column.words:
+        words = column.dictionary.strings()
+        for word in words:
             if word not in self._numbers:
                 self._numbers[word] = len(self._words)
                 self._words.append(word)
-        return gather(np.array([self._numbers[word] for word in column.words], np.int32), column.values)
+        return gather(np.array([self._numbers[word] for word in words], np.int32), column.held)
 
     def column(self, type_: Type, values: Any) -> Column:
         if type_ is not Type.TEXT:

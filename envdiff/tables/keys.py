@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from envdiff.base.blockwise import blocks, by_blocks, gather
-from envdiff.base.values import Array, Column, Type, index_dtype
+from envdiff.base.values import Array, Column, index_dtype
 from envdiff.tape.hashing import FIRST_MULTIPLIER
 from envdiff.tape.nodes import Operand
 from envdiff.tape.primitives import select, to_number
@@ -18,11 +19,11 @@ _SAMPLE_LINES = 1 << 18
 
 
 def encode(values: Array) -> tuple[Array, Array]:
-    """The distinct values in order, and each line's position among them."""
-    if len(values) <= _FEW:
+    """The distinct values in order, and each line's position among them. NaN is one value, and the last."""
+    low, high = (float(values.min()), float(values.max())) if len(values) else (0.0, 0.0)
+    if len(values) <= _FEW or math.isnan(low):
         distinct, codes = np.unique(values, return_inverse=True)
         return distinct, codes.astype(index_dtype(len(distinct)))
-    low, high = float(values.min()), float(values.max())
     if high - low <= 4 * len(values) and max(-low, high) < 2**53 and _are_whole(values):
         return _encode_dense(values, int(low), int(high - low) + 1)
     # A sample holds most keys, unless nearly all differ. Sorting it is far cheaper than sorting everything.
@@ -60,7 +61,7 @@ def _encode_dense(values: Array, low: int, width: int) -> tuple[Array, Array]:
 
 
 def positions(distinct: Array, sought: Array) -> Array:
-    """Where each sought value is among the sorted distinct ones, or -1."""
+    """Where each sought value is among the sorted distinct ones, or -1. NaN is nowhere."""
     dtype, distinct = index_dtype(len(distinct)), distinct.astype(np.float64)
     if not len(distinct):
         return np.full(sought.shape, -1, dtype)
@@ -152,8 +153,10 @@ def find_lines(keys: Sequence[Column], sought: Sequence[Column]) -> Array:
 
 def in_words_of(column: Column, other: Column) -> Array:
     """The other's values, with texts as codes of the column's words, or -1."""
-    if other.type is not Type.TEXT or other.words is column.words:
-        return other.values
-    codes = np.minimum(np.searchsorted(column.words, other.words), len(column.words) - 1)
-    known = column.words[codes] == other.words if len(column.words) else False
-    return gather(np.where(known, codes, -1).astype(np.int32), other.values)
+    if other.dictionary is None:
+        return other.held
+    known = column.ranked().dictionary
+    if known is other.dictionary:
+        return other.held
+    other = other.compacted() if len(other.dictionary) > other.held.size else other
+    return gather(known.find(other.dictionary), other.held)

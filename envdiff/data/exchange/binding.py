@@ -10,6 +10,7 @@ import numpy as np
 from lark import Token
 
 from envdiff.base.errors import EnvdiffError
+from envdiff.base.spelling import NAME
 from envdiff.base.values import Column, Type, scalar
 from envdiff.data.exchange import frames
 from envdiff.data.exchange.borrowing import owned
@@ -39,7 +40,7 @@ def _bound(name: str, value: Any, copy: bool) -> Column | InputTable:
     if isinstance(value, Typed):
         readings = ((type_, unspell(type_, value)) for type_ in (Type.NUMBER, Type.BOOLEAN, Type.DATE, Type.TEXT))
         guess = next(scalar(type_, reading) for type_, reading in readings if reading is not None)
-        return Guess(guess.type, guess.values, guess.words, str(value))
+        return Guess(guess.type, guess.held, guess.dictionary, str(value))
     if (columns := frames.columns_of(name, value)) is not None:
         return _table(name, columns, copy)
     if frames.is_column(value):
@@ -86,7 +87,7 @@ def _table(name: str, given: list[tuple[Any, Any]], copy: bool) -> InputTable:
 def _add(table: InputTable, header: str, cells: Cells, copy: bool) -> None:
     column, missing = owned(cells.column) if copy else cells.column, cells.missing
     if missing is not None and missing.any():
-        table.patchy[header] = Patchy(column.type, column.values, column.words, missing.copy())
+        table.patchy[header] = Patchy(column.type, column.held, column.dictionary, missing.copy())
         cure = "Fill or drop such lines, or declare the column in a `read` with `?` after its type."
         raise Unfit("a missing value (null or NaN)", cure, int(missing.argmax()))
     table.columns[header] = column
@@ -98,7 +99,7 @@ def _problem(table: InputTable, header: str, unfit: Unfit) -> str:
 
 
 def _is_name(name: object) -> bool:
-    if not isinstance(name, str) or not re.fullmatch(r"[^\W\d][\w\u0300-\u036f]*", name):
+    if not isinstance(name, str) or not re.fullmatch(NAME, name):
         return False
     return mark_keywords([Token("NAME", name), Token("EQUAL", "=")])[0].type == "NAME"
 

@@ -72,7 +72,7 @@ def _text(cells: Cells, column: int) -> Column:
             raise cells.empty_error(column, line)
     if format_ in paths.TEXT_FORMATS and (texts := list(map(unprotected, words.texts))) != words.texts:
         return text_column(texts).take(words.codes)
-    return Column(Type.TEXT, words.codes, np.array(words.texts, object))
+    return text_column(words.texts).take(words.codes)
 
 
 def _booleans(words: _Words) -> Array:

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from rich.console import Console
 from rich.text import Text
 
+from envdiff.base.drafts import drafted
 from envdiff.base.errors import EnvdiffError
 from envdiff.display.printing import literal, put_line
 from envdiff.display.progress import ProgressBar
@@ -36,7 +37,7 @@ class Screen:
 
     def tell_files(self, result: Result) -> None:
         for path in result.files:
-            self.tell(f"Wrote {os.path.relpath(path)}")
+            self.tell(f"Wrote {from_here(path)}")
 
     def tell(self, remark: str) -> None:
         put_line(self.err, literal(remark, self.err, "dim"))
@@ -53,21 +54,18 @@ class Screen:
 @contextmanager
 def whole_file(path: Path) -> Iterator[list[str]]:
     """Collects texts that replace the file at the end, unless something fails. A bad path fails at the start."""
-    draft = Path(f"{os.path.realpath(path)}.{os.getpid()}.tmp")
     pieces: list[str] = []
-    with _writing(path):
-        if path.exists() and not path.is_file():
-            raise EnvdiffError(f"Cannot write {path}: it is not a regular file. Give the name of a file.")
-        if not path.parent.is_dir():
-            raise EnvdiffError(f"Cannot write {path}: there is no folder {path.parent}. Create it first.")
-        draft.touch(path.stat().st_mode if path.exists() else 0o666, exist_ok=False)
-    try:
+    with ExitStack() as stack:
+        with _writing(path):
+            if path.exists() and not path.is_file():
+                raise EnvdiffError(f"Cannot write {path}: it is not a regular file. Give the name of a file.")
+            if not path.parent.is_dir():
+                raise EnvdiffError(f"Cannot write {path}: there is no folder {path.parent}. Create it first.")
+            draft = stack.enter_context(drafted(path))
         yield pieces
         with _writing(path):
-            draft.write_text("".join(pieces), "utf-8", "replace")
-            draft.replace(os.path.realpath(path))
-    finally:
-        draft.unlink(missing_ok=True)
+            draft.write_text("".join(pieces), "utf-8")
+            stack.close()
 
 
 @contextmanager
@@ -76,3 +74,13 @@ def _writing(path: Path) -> Iterator[None]:
         yield
     except OSError as error:
         raise EnvdiffError(f"Cannot write {path}: {error.strerror}.") from None
+    except UnicodeEncodeError:
+        raise EnvdiffError(f"Cannot write {path}: a text is not valid Unicode, as it has a lone surrogate.") from None
+
+
+def from_here(path: Path | str) -> str:
+    """The path from the current folder, or in full if it is on another drive."""
+    try:
+        return os.path.relpath(path)
+    except ValueError:
+        return str(path)

@@ -17,7 +17,7 @@ from envdiff.base.errors import EnvdiffError, suggest
 from envdiff.interfaces import api, reference
 from envdiff.interfaces.repl import entries, listings, transcript
 from envdiff.interfaces.repl.mentions import mentions
-from envdiff.interfaces.repl.screen import Screen, whole_file
+from envdiff.interfaces.repl.screen import Screen, from_here, whole_file
 from envdiff.syntax import ast
 from envdiff.syntax.parser import parse, source_of
 from envdiff.tables.schema import SCALAR
@@ -166,7 +166,7 @@ class Shell:
         if len(self._data_folders) > 1:
             self.screen.warn("The entries used several data folders, and a script has one. Adjust its paths.")
         elif self._data_folders - {os.path.realpath(path.parent)}:
-            options += ["--data", os.path.relpath(*self._data_folders)]
+            options += ["--data", from_here(*self._data_folders)]
         self.screen.tell(f"Saved. Run it with: {shlex.join(['envdiff', str(path), *options])}")
         try:
             api.compile(script, str(path)).check(inputs)
