@@ -78,3 +78,11 @@ def test_a_container_caps_memory_and_cores(tmp_path, monkeypatch, groups, files)
         (tmp_path / name).write_text(f"{text}\n")
     monkeypatch.setattr(machine, "_ROOT", tmp_path)
     assert (machine.available_memory(), machine.available_cores()) == (2500, 1)
+
+
+@pytest.mark.parametrize("others", [0, 2 * FEW_TEXTS])
+def test_keys_that_differ_by_outer_spaces_make_no_table(others):
+    keys = ["a", " b", *map(str, range(others))]
+    assert envdiff.run("table K = by T.K\nn = count(K.*)", inputs={"T": {"K": keys}})["n"] == len(keys)
+    with pytest.raises(envdiff.EnvdiffError, match='" b" and "b\xa0".*`trim`'):
+        envdiff.run("table K = by T.K", inputs={"T": {"K": [*keys, "b\xa0"]}})

@@ -73,6 +73,12 @@ def utf8(texts: Arrow) -> Array:
     return np.frombuffer(data or b"", np.uint8, last - first, first)
 
 
+def lengths(texts: Any) -> Array:
+    """In bytes, of an array's texts or of a scalar."""
+    sizes = pc.binary_length(texts)
+    return np.array(sizes.as_py()) if isinstance(sizes, pa.Scalar) else to_numpy(sizes)
+
+
 def mostly_repeats(array: Arrow) -> bool:
     """Whether an even sample repeats itself, so that the distinct values are far fewer than the lines."""
     sample = whole(array).take(from_numpy(np.arange(0, len(array), len(array) // _SAMPLE + 1)))

@@ -10,6 +10,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from envdiff.base import limits
 from envdiff.base.arrays import Array, index_dtype
 
 FEW_TEXTS = 2_000  # Python handles as many in far less time than pyarrow takes to import
@@ -66,12 +67,15 @@ class Texts(Dictionary):
         return len(self._entries)
 
     def take(self, codes: Array) -> Self:
-        if isinstance(self._entries, list) and len(codes) <= FEW_TEXTS:
+        if isinstance(self._entries, list) and len(codes) <= max(FEW_TEXTS, len(self)):
             return type(self)([self._entries[code] for code in codes.tolist()])
         from envdiff.base import arrow
 
         if len(codes) == len(self) and np.array_equal(codes, np.arange(len(codes), dtype=codes.dtype)):
             return self
+        if len(codes) > len(self):
+            lengths = arrow.lengths(self.arrow)
+            limits.require_memory(int(np.bincount(codes, minlength=len(self)) @ lengths), "This text column", None)
         return type(self)(self.arrow.take(arrow.from_numpy(codes)))
 
     def strings(self) -> list[str]:

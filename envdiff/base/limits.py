@@ -17,7 +17,7 @@ TABLE_LINES = 2**31 - 2
 _ALWAYS_AFFORDABLE = 1 << 26
 
 
-def require_memory(size: float, what: str, span: Span) -> None:
+def require_memory(size: float, what: str, span: Span | None) -> None:
     """Refuses to go on if `size` more bytes are not to be had."""
     if size <= _ALWAYS_AFFORDABLE:
         return

@@ -13,6 +13,8 @@ from envdiff.base.values import Column, Type
 NAME_PART = r"[\w\u0300-\u036f]"  # with the accents that combine
 NAME = rf"[^\W\d]{NAME_PART}*"
 NUMBER = r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?"  # as programs write it, in data
+SPACES = " \t\n\v\f\r\x1c\x1d\x1e\x1f\x85\xa0\u1680\u2028\u2029\u202f\u205f\u3000"  # what `trim` takes off
+SPACES += "".join(map(chr, range(0x2000, 0x200B)))
 
 _LONGEST_QUOTE = 200
 ORIGIN = date(1970, 1, 1).toordinal()

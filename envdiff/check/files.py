@@ -6,8 +6,8 @@ from envdiff.base.errors import EnvdiffError, suggest
 from envdiff.base.values import Type
 from envdiff.check import tree
 from envdiff.check.bodies import type_named
-from envdiff.check.homes import require_within
 from envdiff.check.linking import expect
+from envdiff.check.relations import require_within
 from envdiff.check.scope import Scope, checks
 from envdiff.check.tables import made, take_input
 from envdiff.check.tiles import check_items

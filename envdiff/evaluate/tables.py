@@ -7,10 +7,12 @@ import numpy as np
 from envdiff.base import limits
 from envdiff.base.errors import EnvdiffError, Span
 from envdiff.base.spelling import quote
-from envdiff.base.values import Column, Type, concatenated, index_dtype
+from envdiff.base.values import Column, Type, concatenated, index_dtype, listed
 from envdiff.check import tree
 from envdiff.evaluate.columns import Columns
 from envdiff.evaluate.files import read
+from envdiff.library import FUNCTIONS
+from envdiff.tables.calling import call
 from envdiff.tables.keys import Groups, find_lines
 from envdiff.tables.schema import LINE_NUMBER, SCALAR, Table
 from envdiff.tables.store import Store
@@ -90,19 +92,45 @@ def _grouping(evaluator: Columns, table: Table, form: tree.Grouping) -> None:
     store.add_table(table, len(groups))
     for variable, key, values in zip(form.columns, keys, groups.keys, strict=True):
         store.columns[variable] = key.holding(values)
+    for variable, key in zip(form.columns, form.keys, strict=True):
+        if key.type is Type.TEXT:
+            _refuse_padded_twins(store.columns[variable], key.span)
     store.link(form.source, table, lines)
     for parent, variable in form.links:
         store.link(table, parent, find_lines(store.key_columns(parent), [store.columns[variable]]))
 
 
+def _refuse_padded_twins(keys: Column, span: Span) -> None:
+    """Two keys that only outer spaces set apart look the same in every tile."""
+
+    def applied(name: str, column: Column) -> Column:
+        return call(FUNCTIONS[name][0], [column], lambda *_: None)
+
+    keys = listed(Type.TEXT, keys.compacted().dictionary)
+    trimmed = applied("trim", keys)
+    if np.array_equal(applied("strlen", trimmed).held, applied("strlen", keys).held):
+        return
+    if twins := _first_repeat(trimmed):
+        shown = " and ".join(quote(keys, line) for line in twins)
+        raise EnvdiffError(f"The keys {shown} differ only by outer spaces. To make them one, use `trim`.", span)
+
+
+def _first_repeat(column: Column) -> tuple[int, int] | None:
+    """The earlier line and the later one."""
+    groups = Groups([column.values])
+    if len(groups) == len(column):
+        return None
+    firsts = groups.first_lines()[groups.codes]
+    line = int((firsts != np.arange(len(column))).argmax())
+    return int(firsts[line]), line
+
+
 def _require_unique(store: Store, table: Table, span: Span) -> None:
     key = store.column(table.key[0])
-    groups = Groups([key.values])
-    if len(groups) < len(key):
-        firsts = groups.first_lines()[groups.codes]
-        line = int((firsts != np.arange(len(key))).argmax())
+    if repeat := _first_repeat(key):
+        first, line = repeat
         raise EnvdiffError(
             f"`{table.key[0]}` is the table's key, so it must be unique, but {quote(key, line)} is on lines "
-            f"{firsts[line] + 1:,} and {line + 1:,}. To get one line for each key, use `by`.",
+            f"{first + 1:,} and {line + 1:,}. To get one line for each key, use `by`.",
             span,
         )

@@ -1,4 +1,4 @@
-"""Functions of text. They are called once for each distinct set of arguments, not once a line."""
+"""Functions of text, on Python values. text_kernels.py computes the same for many values at once."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from envdiff.library.registry import define
 
 _define = functools.partial(define, on_python_values=True)
 
-_NUMBER_FORMAT = r"([^0#]*)([0#][0#,]*)(?:\.([0#]*))?([^0#]*)"
+NUMBER_FORMAT = r"([^0#]*)([0#][0#,]*)(?:\.([0#]*))?([^0#]*)"
 _MONTHS = "January February March April May June July August September October November December"
 _DAYS = "Monday Tuesday Wednesday Thursday Friday Saturday Sunday"
 
@@ -74,7 +74,7 @@ def _plain(type_: Type, value: float) -> str:
     "A number in a format such as `0.00`, `000`, `#,##0.0#` or `0.0%`: `0` is a digit, `#` a digit if needed.",
 )
 def _format_number(value: float, pattern: str) -> str:
-    parts = re.fullmatch(_NUMBER_FORMAT, pattern)
+    parts = re.fullmatch(NUMBER_FORMAT, pattern)
     if not parts:
         raise ValueError("a number's format looks like `0.00`, `#,##0` or `0.0%`")
     _plain(Type.NUMBER, value)

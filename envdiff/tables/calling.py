@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from envdiff.base.blockwise import by_blocks, gather, part
-from envdiff.base.dictionaries import Texts
-from envdiff.base.values import Array, Column, Type, listed
+from envdiff.base.errors import EnvdiffError
+from envdiff.base.values import Array, Column, Type, zero
 from envdiff.library.registry import Function
 from envdiff.tables.keys import Groups
+from envdiff.tables.text_calls import on_cases
 
 # Told which lines have arguments outside the function's domain, and why. If it returns, their results are not used.
 OnFault = Callable[[Array, str], None]
@@ -49,7 +49,11 @@ def call(
 
 def _on_text(function: Function, arguments: Sequence[Column], on_fault: OnFault) -> Column:
     codes, cases, count = _cases(arguments)
-    results, faults = _one_by_one(function, cases, count)
+    try:
+        results, faults = on_cases(function, cases, count)
+    except EnvdiffError as refusal:  # of the whole column
+        on_fault(np.ones(codes.shape, bool), refusal.message[0].lower() + refusal.message[1:].removesuffix("."))
+        return zero(function.result).moved(lambda held: np.full(codes.shape, held))
     for message, is_faulty in faults.items():
         on_fault(gather(is_faulty, codes), message)
     if results.dictionary is not None:
@@ -73,21 +77,3 @@ def _cases(arguments: Sequence[Column]) -> tuple[Array, list[Column], int]:
     remaining = iter(keys)
     cases = [each if each.is_scalar else Column(each.type, next(remaining), each.dictionary) for each in arguments]
     return codes, cases, len(keys[0])
-
-
-def _one_by_one(function: Function, cases: Sequence[Column], count: int) -> tuple[Column, dict[str, Array]]:
-    """The results, and for each fault the cases that have it."""
-    arguments = [each.widened() if each.dictionary is None else each.to_numpy() for each in cases]
-    results, faults = [], dict[str, Array]()
-    unusable = "" if function.result is Type.TEXT else False if function.result is Type.BOOLEAN else math.nan
-    for case, values in enumerate(zip(*(np.broadcast_to(each, count).tolist() for each in arguments), strict=True)):
-        try:
-            results.append(function.compute(*values))
-        except (ValueError, OverflowError) as fault:
-            results.append(unusable)
-            if str(fault) not in faults:
-                faults[str(fault)] = np.zeros(count, bool)
-            faults[str(fault)][case] = True
-    if function.result is Type.TEXT:
-        return listed(Type.TEXT, Texts(results)), faults
-    return Column(function.result, np.array(results, function.result.traits.dtype)), faults

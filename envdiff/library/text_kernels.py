@@ -1,0 +1,171 @@
+"""The functions of text on many values at once, by Arrow.
+
+A function's meaning is its definition on Python values. Its kernel gives the same results, and leaves to that
+definition what is faulty or rare: a null for one case, or None for all.
+"""
+
+from __future__ import annotations
+
+import functools
+import re
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from envdiff.base import limits
+from envdiff.base.arrow import TEXT, Arrow, from_numpy, joined, lengths, literal, to_numpy, utf8
+from envdiff.base.spelling import NUMBER, SPACES
+from envdiff.base.values import Array, Column, Type
+from envdiff.library.elementary import WHOLE_FLOATS, nearest_product
+from envdiff.library.texts import NUMBER_FORMAT
+
+_PLAIN_DECIMALS = (1e-4, 1e10)  # between these, neither Arrow nor Python writes an exponent
+_MOST_DECIMALS = 15  # whose power of ten fits both a float and an integer
+
+
+class Kernel(NamedTuple):
+    compute: Callable[..., Arrow | None]
+    columns: int | None = 1  # how many arguments it takes as columns, or None for all; the others are Python scalars
+
+
+def arrow_of(column: Column) -> Any:
+    """The column as an Arrow array, or as an Arrow scalar."""
+    if column.dictionary is not None:
+        array = column.entries().arrow
+    elif column.type.traits.first_days:
+        array = from_numpy(column.to_numpy().astype(np.int32).ravel()).view(pa.date32())
+    else:
+        array = from_numpy(column.widened().ravel())
+    return array[0] if column.is_scalar else array
+
+
+def where(condition: Array, values: Arrow) -> Arrow:
+    """Null where the condition fails."""
+    return values if condition.all() else pc.if_else(from_numpy(condition), values, pa.nulls(1, values.type)[0])
+
+
+def _on_arrow(compute: Callable[..., Any], columns: int | None = 1) -> Kernel:
+    return Kernel(lambda *given: compute(*(arrow_of(x) if isinstance(x, Column) else x for x in given)), columns)
+
+
+def _recased(on_ascii: Callable[[Arrow], Arrow], on_string: Callable[[str], str], texts: Arrow) -> Arrow | None:
+    """Arrow maps letters one to one, so it lacks `SS` for `ß`. Python does all the texts as one string instead."""
+    data = utf8(texts)
+    if data.max(initial=0) < 0x80:
+        return on_ascii(texts)
+    if data.min() == 0:
+        return None
+    recased = on_string(utf8(joined(texts, "\0"))[:-1].tobytes().decode())
+    return pc.split_pattern(literal(recased), "\0").values
+
+
+def _is_affordable(sizes: Array) -> bool:
+    limits.require_memory(sizes.sum() + 8 * sizes.size, "This text column", None)
+    return sizes.max() <= limits.TEXT_CHARACTERS
+
+
+def _concat(*texts: Any) -> Arrow | None:
+    return joined(*texts) if _is_affordable(functools.reduce(np.add, map(lengths, texts))) else None
+
+
+def _replace(texts: Arrow, old: str, new: str) -> Arrow | None:
+    if not old:
+        return texts
+    growth = len(new.encode()) - len(old.encode())
+    if growth > 0 and not _is_affordable(lengths(texts) + growth * to_numpy(pc.count_substring(texts, old))):
+        return None
+    return pc.replace_substring(texts, old, new)
+
+
+def _substr(texts: Arrow, start: float, count: float | None = None) -> Arrow | None:
+    if not all(n.is_integer() and abs(n) < 2**31 for n in (start, count or 0.0)) or (count or 0) < 0:
+        return None
+    rest = pc.utf8_slice_codeunits(texts, int(start), 2**31) if start else texts
+    return rest if count is None else pc.utf8_slice_codeunits(rest, 0, int(count))
+
+
+def plain_numbers(texts: Arrow) -> Array | None:
+    """The numbers, if Arrow's own quick cast takes every text. Beyond `NUMBER` it knows only `nan` and `inf`."""
+    try:
+        texts[:1].cast(pa.float64())  # a cast goes on after a failure, and slowly
+        numbers = texts.cast(pa.float64())
+    except pa.ArrowInvalid:
+        return None
+    return to_numpy(numbers, null=np.nan) if pc.all(pc.is_finite(numbers), min_count=0).as_py() else None
+
+
+def parsed_numbers(texts: Arrow) -> Arrow:
+    """Null for a text that is no number."""
+    if (numbers := plain_numbers(texts)) is not None:
+        return where(~np.isnan(numbers), from_numpy(numbers))
+    texts = pc.utf8_trim(texts, SPACES)
+    return where(to_numpy(pc.match_substring_regex(texts, f"^{NUMBER}$")), texts).cast(pa.float64())
+
+
+def spelled(column: Column) -> Arrow | None:
+    """As `spell` has it."""
+    if column.type in (Type.TEXT, Type.BOOLEAN, Type.DATE):
+        return where(np.isfinite(column.held), arrow_of(column)).cast(TEXT)
+    if column.type is not Type.NUMBER:
+        return None
+    numbers = column.widened()
+    sizes = np.abs(numbers)
+    is_whole = (sizes < WHOLE_FLOATS) & (np.floor(numbers) == numbers)
+    if is_whole.all():
+        return _digits(numbers)
+    texts = where((sizes >= _PLAIN_DECIMALS[0]) & (sizes < _PLAIN_DECIMALS[1]), from_numpy(numbers)).cast(TEXT)
+    return pc.coalesce(texts, _digits(np.where(is_whole, numbers, 0), is_whole)) if texts.null_count else texts
+
+
+def _digits(whole: Array, is_known: Array | None = None) -> Arrow:
+    integers = from_numpy(whole.astype(np.int64))
+    return (integers if is_known is None else where(is_known, integers)).cast(TEXT)
+
+
+def _text(column: Column, pattern: str | None = None) -> Arrow | None:
+    if pattern is None:
+        return spelled(column)
+    if column.type is not Type.NUMBER or not (parts := re.fullmatch(NUMBER_FORMAT, pattern)):
+        return None
+    before, integers, decimals, after = parts.groups("")
+    if len(decimals) > _MOST_DECIMALS or not _is_affordable(np.full(len(column), len(pattern))):
+        return None
+    scaled = nearest_product(np.abs(column.widened()), 10.0 ** (len(decimals) + 2 * ("%" in before + after)))
+    is_exact = scaled < WHOLE_FLOATS / 2
+    wholes, fractions = np.divmod(np.where(is_exact, scaled, 0).astype(np.int64), 10 ** len(decimals))
+    whole = pc.ascii_lpad(_digits(wholes, is_exact), integers.count("0"), "0")
+    if "," in integers:
+        whole = pc.ascii_reverse(
+            pc.ascii_rtrim(pc.replace_substring_regex(pc.ascii_reverse(whole), "...", r"\0,"), ",")
+        )
+    fraction = pc.ascii_rtrim(pc.ascii_lpad(_digits(fractions), len(decimals), "0"), "0")
+    fraction = pc.ascii_rtrim(joined(".", pc.ascii_rpad(fraction, decimals.count("0"), "0")), ".")
+    sign = pc.if_else(from_numpy((column.held < 0) & (scaled > 0)), literal("-"), literal(""))
+    return joined(sign, before, whole, fraction, after)
+
+
+KERNELS = {
+    "==": _on_arrow(pc.equal, None),
+    "!=": _on_arrow(pc.not_equal, None),
+    "<": _on_arrow(pc.less, None),
+    "<=": _on_arrow(pc.less_equal, None),
+    ">": _on_arrow(pc.greater, None),
+    ">=": _on_arrow(pc.greater_equal, None),
+    "min": _on_arrow(pc.min_element_wise, None),
+    "max": _on_arrow(pc.max_element_wise, None),
+    "concat": _on_arrow(_concat, None),
+    "lowercase": _on_arrow(functools.partial(_recased, pc.ascii_lower, str.lower)),
+    "uppercase": _on_arrow(functools.partial(_recased, pc.ascii_upper, str.upper)),
+    "trim": _on_arrow(lambda texts: pc.utf8_trim(texts, SPACES)),
+    "contains": _on_arrow(pc.match_substring),
+    "startsWith": _on_arrow(pc.starts_with),
+    "endsWith": _on_arrow(pc.ends_with),
+    "strlen": _on_arrow(pc.utf8_length),
+    "replace": _on_arrow(_replace),
+    "substr": _on_arrow(_substr),
+    "parseNumber": _on_arrow(parsed_numbers),
+    "text": Kernel(_text),
+}
