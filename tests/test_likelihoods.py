@@ -12,10 +12,10 @@ from tapes import map_on_tape, value_and_gradient
 from envdiff.library import FUNCTIONS, likelihoods
 from envdiff.library.gamma import log_gamma
 from envdiff.library.logistic import sigmoid, softplus
-from envdiff.tape.builder import Builder, data, state
-from envdiff.tape.nodes import Buffer, Kind, Primitive, Role
+from envdiff.tape.builder import Builder
+from envdiff.tape.nodes import Role
 from envdiff.tape.precompute import precompute
-from envdiff.tape.prune import prune
+from envdiff.tape.printer import name_of
 from envdiff.tape.reverse import differentiate
 
 ENGINES = ["python", "native"]
@@ -214,14 +214,11 @@ def test_domains(name, arguments, culprit):
 )
 def test_a_training_step_is_cheap(function, parameter_count, logs, divisions):
     builder = Builder()
-    parameters = [builder.load(Buffer("p", Role.PARAMETER, Kind.NUMBER, np.ones(1))) for _ in range(parameter_count)]
-    loss = function(*parameters, builder.load(data("k", np.arange(9.0)), builder.input("line")))
-    assert len(differentiate(builder, loss).shadows) == parameter_count
-    builder.store(state("loss", np.zeros(1)), 0, loss)
-    prune(builder.root)
-    builder, _ = precompute(builder.root, [])
-    prune(builder.root)
-    tape = builder.finish()
-    names = [node.op.name for node in tape.root.walk() if isinstance(node.op, Primitive)]
+    parameters = [builder.load(builder.arrays.parameter("p", np.ones(1))) for _ in range(parameter_count)]
+    loss = function(*parameters, builder.load(builder.arrays.data("k", np.arange(9.0)), builder.input("line")))
+    gradient = differentiate(builder.finish([loss]))
+    assert len(gradient.shadows) == parameter_count
+    tape, _ = precompute(gradient.tape, builder.arrays)
+    names = [name_of(node) for node in tape.root.walk()]
     assert (names.count("log"), names.count("divide")) == (logs, divisions)
     assert sum(buffer.role is Role.DATA for buffer in tape.buffers()) == 2  # the counts, and one term

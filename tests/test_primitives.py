@@ -13,8 +13,12 @@ from envdiff.tape.nodes import PRIMITIVES
 
 POINTS = [(0.7, 1.9), (2.3, 0.4), (-0.6, 3.0), (0.05, -1.3)]
 EDGES = [0.0, 1.0, -1.0, 0.5, -2.5, 3.0, 1e-310, 1e-9, 710.0, -746.0, 1e308, np.inf, -np.inf, np.nan]
-# These two are tested by name below: one takes a boolean, and the other's gradient is not its value's.
-SMOOTH = [each for each in PRIMITIVES.values() if each.partials and each.name not in ("select", "with_gradient_of")]
+# These are tested by name below: one takes a boolean, and the others' gradient is not their value's.
+SMOOTH = [
+    each
+    for each in PRIMITIVES.values()
+    if each.partials and each.name not in ("select", "with_gradient_of", "with_slope")
+]
 
 
 def arity(primitive):
@@ -56,6 +60,7 @@ def test_machine_code_at_the_edges(primitive):
 def test_select_and_borrowed_gradients(engine):
     assert value_and_gradient(primitives.select, [False, 2.0, 3.0], engine) == (3, [0, 0, 1])
     assert value_and_gradient(primitives.with_gradient_of, [2.0, 3.0], engine) == (2, [0, 1])
+    assert value_and_gradient(primitives.with_slope, [2.0, 3.0, 5.0], engine) == (2, [1, 5, 0])
 
 
 @pytest.mark.parametrize("exponent", range(-9, 19))

@@ -2,16 +2,18 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from envdiff.fitting.shuffle import shuffle_tape
-from envdiff.tape.builder import state
+from envdiff.fitting.steps.shuffle import shuffle_tape
+from envdiff.tape.arrays import Arrays
 from envdiff.tape.engines import Kernel
 
 
 def orders(count, epochs, engine="native", stream=7):
-    order = state("order", np.zeros(count * epochs, np.int32))
+    own = Arrays()
+    order = own.state("order", np.zeros(count * epochs, np.int32))
     with np.errstate(all="ignore"):
-        Kernel(shuffle_tape(order, np.array([0, count]), stream), engine).runner()(0, 1, 0, epochs)
-    return order.array.reshape(epochs, count)
+        tape, arrays = shuffle_tape(order, np.array([0, count]), stream)
+        Kernel(tape, engine).runner(arrays | own)(0, 1, 0, epochs)
+    return own[order].reshape(epochs, count)
 
 
 @pytest.mark.parametrize("count", [1, 2, 15, 16, 17, 255, 257, 1000])

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import envdiff
-from envdiff.fitting import parallel
+from envdiff.fitting.steps import parallel
 
 RNG = np.random.default_rng(3)
 LINES = 300_000

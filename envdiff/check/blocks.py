@@ -6,9 +6,10 @@ from envdiff.base.errors import EnvdiffError, suggest
 from envdiff.base.values import Type
 from envdiff.check import tree
 from envdiff.check.bodies import returned
-from envdiff.check.homes import require_within
 from envdiff.check.options import OPTIONS, validate
-from envdiff.check.scope import PARAMETERS, Place, Scope, checks, constant
+from envdiff.check.relations import require_within
+from envdiff.check.scope import Scope, checks, constant
+from envdiff.check.totals import require_added_sums
 from envdiff.syntax import ast
 from envdiff.tables.schema import SCALAR, Table
 
@@ -41,11 +42,12 @@ def _autodiff(block: ast.Autodiff, scope: Scope) -> list[tree.Statement]:
     if not parameters:
         raise EnvdiffError("This block has nothing to fit. Declare a parameter: `params a auto`.", span)
 
-    with scope.inner(place=Place.BLOCK, known=(table,), needs=frozenset({"autodiff"}), within=frozenset()) as inner:
-        scope.run.reads_of |= {each.variable: frozenset({PARAMETERS}) for each in parameters}
+    with scope.autodiff(table, [each.variable for each in parameters]) as inner:
         checked = inner.block(tuple(statements))
         loss, metrics = _loss_and_metrics(result, inner)
-    return [tree.Fit(span, table, options, tuple(parameters), tuple(checked), loss, metrics)]
+    fit = tree.Fit(span, table, options, tuple(parameters), tuple(checked), loss, metrics)
+    require_added_sums(fit)
+    return [fit]
 
 
 def _options(block: ast.Autodiff, table: Table, scope: Scope) -> dict[str, tree.Expression]:

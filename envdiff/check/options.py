@@ -5,8 +5,9 @@ The checker applies these rules to the options that are written as literals, and
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from envdiff.base import limits
 from envdiff.base.errors import EnvdiffError, Span
@@ -16,38 +17,63 @@ from envdiff.base.values import Type
 
 class OptionRule(NamedTuple):
     type: Type
-    default: Any
     accepts: Callable[[Any], bool]
     expected: str
+    cast: Callable[[Any], Any] = lambda value: value
 
 
-def _count(default: int, largest: int) -> OptionRule:
+def _count(largest: int) -> OptionRule:
     expected = f"a whole number from 1 to {largest:,}"
-    return OptionRule(Type.NUMBER, default, lambda n: 1 <= n <= largest and n == int(n), expected)
+    return OptionRule(Type.NUMBER, lambda n: 1 <= n <= largest and n == int(n), expected, int)
 
 
-def _amount(default: float) -> OptionRule:
-    return OptionRule(Type.NUMBER, default, lambda x: x >= 0, "at least 0")
+_AMOUNT = OptionRule(Type.NUMBER, lambda x: x >= 0, "at least 0")
 
 
-def _word(default: str | None, *words: str) -> OptionRule:
-    return OptionRule(Type.TEXT, default, words.__contains__, " or ".join(f'"{word}"' for word in words))
+def _word(*words: str) -> OptionRule:
+    return OptionRule(Type.TEXT, words.__contains__, " or ".join(f'"{word}"' for word in words))
+
+
+class Options(NamedTuple):
+    """A block's options, with the defaults filled in."""
+
+    epochs: int | None = None  # None: the method's own default
+    learning_rate: float = 0.01
+    batch: int = 1
+    validation: float | None = None  # None also if a column says which lines
+    mode: Literal["gradient", "parallel"] | None = None
+    optimizer: Literal["adam", "sgd", "newton", "lbfgs"] | None = None
+    weight_decay: float = 0.0
+    l2: float = 0.0
+    l1: float = 0.0
+    shuffle: bool = True
+
+    @staticmethod
+    def of(given: Mapping[str, Any]) -> Options:
+        """From values by their names in the language."""
+        fields = {re.sub("[A-Z]", r"_\g<0>", name).lower(): OPTIONS[name].cast(value) for name, value in given.items()}
+        return Options(**fields)
+
+    @property
+    def pulls(self) -> list[str]:
+        """The options in use that pull the parameters toward 0."""
+        return [name for name, size in zip(PULLS, (self.weight_decay, self.l2, self.l1), strict=True) if size]
 
 
 OPTIONS = {
-    "epochs": _count(10, limits.EPOCHS),
-    "learningRate": _amount(0.01),
-    "batch": _count(1, 2**53),
-    "validation": OptionRule(Type.NUMBER, None, lambda x: 0 < x < 1, "a share between 0 and 1, or a boolean column"),
-    "mode": _word(None, "gradient", "parallel"),
-    "optimizer": _word("adam", "adam", "sgd", "lbfgs"),
-    "weightDecay": OptionRule(Type.NUMBER, 0.0, lambda x: 0 <= x <= 1, "from 0 to 1"),
-    "l2": _amount(0.0),
-    "l1": _amount(0.0),
-    "shuffle": OptionRule(Type.BOOLEAN, True, lambda _: True, ""),
+    "epochs": _count(limits.EPOCHS),
+    "learningRate": _AMOUNT,
+    "batch": _count(2**53),
+    "validation": OptionRule(Type.NUMBER, lambda x: 0 < x < 1, "a share between 0 and 1, or a boolean column"),
+    "mode": _word("gradient", "parallel"),
+    "optimizer": _word("adam", "sgd", "lbfgs"),
+    "weightDecay": OptionRule(Type.NUMBER, lambda x: 0 <= x <= 1, "from 0 to 1"),
+    "l2": _AMOUNT,
+    "l1": _AMOUNT,
+    "shuffle": OptionRule(Type.BOOLEAN, lambda _: True, ""),
 }
-PENALTIES = ("weightDecay", "l2", "l1")
-_OF_STEPS = ("learningRate", "batch", *PENALTIES, "shuffle")
+PULLS = ("weightDecay", "l2", "l1")
+_OF_STEPS = ("learningRate", "batch", *PULLS, "shuffle")
 
 
 def validate(values: Mapping[str, Any], spans: Mapping[str, Span]) -> None:
@@ -59,7 +85,7 @@ def validate(values: Mapping[str, Any], spans: Mapping[str, Span]) -> None:
             raise EnvdiffError(f"`{name}` must be {rule.expected}, not {given}.", spans[name])
     if values.get("optimizer") == "lbfgs":
         for name in (name for name in _OF_STEPS if name in spans):
-            hint = " Add the penalty to the loss instead." if name in PENALTIES else ""
+            hint = " Add the penalty to the loss instead." if name in PULLS else ""
             message = f'`{name}` does not go with `optimizer: "lbfgs"`, which takes no steps on single lines.{hint}'
             raise EnvdiffError(message, spans[name])
         if values.get("mode") == "gradient":

@@ -7,7 +7,7 @@ import numpy as np
 from envdiff.base.errors import EnvdiffError, Span
 from envdiff.base.values import Array, Type
 from envdiff.check import tree
-from envdiff.check.options import OPTIONS, validate
+from envdiff.check.options import OPTIONS, Options, validate
 from envdiff.evaluate.columns import Columns
 from envdiff.evaluate.demand import Demand
 from envdiff.fitting.problem import Parameter, Problem
@@ -37,7 +37,7 @@ def prepare(evaluator: Columns, block: tree.Fit) -> Problem:
     if (store.sizes[block.table] if training is None else len(training)) == 0:
         why = "no line passes the filters" if store.sizes[block.table] else "it has no lines"
         raise EnvdiffError(f"There is nothing to fit in `{block.table.name}`: {why}.", block.span)
-    options = {name: rule.default for name, rule in OPTIONS.items()} | given
+    options = Options.of(given)
     return Problem(block, store, context, context.next_stream(store), options, parameters, training, validation)
 
 

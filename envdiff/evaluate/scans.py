@@ -17,13 +17,11 @@ from envdiff.record.replay import Replay
 from envdiff.record.scans import Scan
 from envdiff.tables.schema import SCALAR, Table
 from envdiff.tape import engines
-from envdiff.tape.builder import state
 from envdiff.tape.cost import native_seconds, operations
 from envdiff.tape.engines.workers import Workers
 from envdiff.tape.nodes import Buffer, Kind, Node
 from envdiff.tape.precompute import precompute
 from envdiff.tape.primitives import is_finite, select
-from envdiff.tape.prune import prune
 
 if TYPE_CHECKING:
     from envdiff.evaluate.columns import Columns
@@ -35,7 +33,7 @@ def run_each(evaluator: Columns, each: tree.Each) -> list[Column]:
     builder, skip = recorder.builder, recorder.builder.input("skip")
 
     def lasting(name: str, _: object, capacity: int, kind: Kind) -> Buffer:
-        return state(name, np.zeros(max(capacity, 1), kind.cast))
+        return builder.arrays.state(name, np.zeros(max(capacity, 1), kind.cast))
 
     def column_of(table: Table) -> Buffer:
         return lasting("result", None, store.sizes[table], Kind.NUMBER)
@@ -52,17 +50,16 @@ def run_each(evaluator: Columns, each: tree.Each) -> list[Column]:
     for kept, buffer in finals.items():
         with recorder.loops.over([kept.table]) as place:
             builder.store(buffer, place.line(kept.table), as_number(at(recorder.locals[kept], place)))
-    prune(builder.root, [line])
+    tape, arrays = builder.finish([line, witness]), builder.arrays
 
-    engine = context.engine_for(builder.root, operations(builder.root))
-    fast = precompute(builder.root, ())[0] if engine == "native" else builder
-    prune(fast.root, [line] if fast is builder else ())
+    engine = context.engine_for(tape.root, operations(tape.root))
+    fast, fast_arrays = precompute(tape, arrays) if engine == "native" else (tape, arrays)
     engine = engine if engines.can_compile(fast.root) else "python"
     with Workers(engine, 1) as workers:
-        runner = engines.Kernel(fast.finish(), engine).runner(stop=workers.stop)
+        runner = engines.Kernel(fast, engine).runner(fast_arrays, workers.stop)
         [failed] = workers.run([functools.partial(runner, 0)], 10 * native_seconds(fast.root))
     if failed >= 0:
-        replay = Replay(builder.finish())
+        replay = Replay(tape, arrays)
         replay.interpreter(failed)
         where = f"on line {replay.interpreter.values[line] + 1:,} of `{each.table.name}`"
         if culprit := replay.culprits.get(witness):
@@ -70,7 +67,7 @@ def run_each(evaluator: Columns, each: tree.Each) -> list[Column]:
         raise EnvdiffError(f"A value is too large for a number near the one {where}.", each.span)
 
     def column(table: Table, type_: Type, buffer: Buffer) -> Column:
-        values = buffer.array[: store.sizes[table]] if table is not SCALAR else buffer.array[0]
+        values = arrays[buffer][: store.sizes[table]] if table is not SCALAR else arrays[buffer][0]
         return recorder.sources.glossary.column(type_, values)
 
     for kept, buffer in finals.items():

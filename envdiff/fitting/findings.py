@@ -66,6 +66,13 @@ def about_validation(loss: Array, validation: Array) -> Iterator[Finding]:
         )
 
 
+def about_metrics(metrics: Mapping[str, Array]) -> Iterator[Finding]:
+    for name, curve in metrics.items():
+        if not np.isfinite(curve).all():
+            message = f"The metric `{name}` is infinite or undefined on some line. Guard it with `if`, or with `/.`."
+            yield Finding("metric_not_finite", message)
+
+
 def about_entries(
     on_bound: Mapping[str, int], untouched: Mapping[str, int], sizes: Mapping[str, int]
 ) -> Iterator[Finding]:

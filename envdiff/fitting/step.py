@@ -2,39 +2,53 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from envdiff.base.errors import EnvdiffError
+from envdiff.base.errors import EnvdiffError, Span
 from envdiff.base.values import Array
 from envdiff.fitting.problem import Problem
-from envdiff.record.places import at
+from envdiff.library.registry import Function, function_with
 from envdiff.record.recorder import Recorder
 from envdiff.record.replay import Replay
 from envdiff.tables.schema import SCALAR
-from envdiff.tape.builder import Builder
-from envdiff.tape.hashing import branch
-from envdiff.tape.nodes import Buffer, Kind, Node, Role
+from envdiff.tape.activity import find_active
+from envdiff.tape.arrays import Arrays
+from envdiff.tape.nodes import (
+    Buffer,
+    Node,
+    Tape,
+)
+from envdiff.tape.prune import needed_by
 from envdiff.tape.reverse import differentiate
 
 
-@dataclass(eq=False, repr=False)
-class Step:
-    builder: Builder
-    line: Node  # the tape's inputs
-    epoch: Node
-    outputs: list[Node]  # the loss, then the metrics
+class Step(NamedTuple):
+    tape: Tape  # from a line and an epoch to the loss, then the metrics
+    arrays: Arrays
     parameters: list[Buffer]  # in the order of the block's
-    shadows: dict[Buffer, Buffer] = field(default_factory=dict)  # for each parameter, where its gradient is added
+    shadows: Mapping[Buffer, Buffer] = {}  # for each parameter, where its gradient is added
 
-    def copied(self, builder: Builder, copies: dict[Any, Any], line: Node | None = None) -> Step:
-        """The same step, after a pass has copied its tape."""
-        line = copies[self.line] if line is None else line
-        outputs = [copies[output] for output in self.outputs]
-        return replace(self, builder=builder, line=line, epoch=copies[self.epoch], outputs=outputs)
+    @property
+    def line(self) -> Node:
+        return self.tape.inputs[0]
+
+    @property
+    def epoch(self) -> Node:
+        return self.tape.inputs[1]
+
+    def on(self, tape: Tape, arrays: Arrays) -> Step:
+        """The same step, after a pass."""
+        return self._replace(tape=tape, arrays=arrays.of(tape))
+
+    def with_gradient(self) -> Step:
+        gradient = differentiate(self.tape)
+        return self._replace(tape=gradient.tape, shadows=gradient.shadows)
+
+    def zero_shadows(self, shadows: Mapping[Buffer, Buffer]) -> Arrays:
+        return Arrays({shadow: np.zeros(len(self.arrays[parameter])) for parameter, shadow in shadows.items()})
 
 
 def record_step(
@@ -42,38 +56,45 @@ def record_step(
 ) -> tuple[Step, Any]:
     """The step at these values of the parameters, and the recorder that made it."""
     block = problem.block
+    arrays = Arrays()
     buffers = {
-        parameter.variable: Buffer(
-            parameter.variable.key, Role.PARAMETER, Kind.NUMBER, each if len(each) else np.zeros(1)
-        )
+        parameter.variable: arrays.parameter(parameter.variable.key, each)
         for parameter, each in zip(problem.parameters, values, strict=True)
     }
     recorder = recorder_class(problem.store, problem.stream, buffers)
     line, epoch = recorder.builder.input("line"), recorder.builder.input("epoch")
-    stream = recorder.stream
-    recorder.stream = lambda: branch(branch(stream(), epoch), line)
-    recorder.place, recorder.known = recorder.place.pin(block.table, line), (block.table,)
-    recorder.run(block.body)
-    outputs = [at(recorder.value(output), recorder.place) for output in (block.loss, *block.metrics.values())]
-    return Step(recorder.builder, line, epoch, outputs, list(buffers.values())), recorder
+    outputs = recorder.record_line(block.table, line, epoch, block.body, (block.loss, *block.metrics.values()))
+    tape = recorder.builder.finish([*outputs, *recorder.witnesses()])
+    return Step(tape, Arrays(recorder.builder.arrays | arrays), list(buffers.values())), recorder
 
 
-def moment(problem: Problem, epoch: int) -> str:
-    return "at the start" if problem.method == "lbfgs" else f"in epoch {epoch + 1:,}"
-
-
-def diagnose(problem: Problem, values: Sequence[Array], lines: Sequence[int], epoch: int) -> EnvdiffError | None:
-    """Replays these lines until one fails, and says which operation is to blame."""
-    step, block = record_step(problem, values)[0], problem.block
-    shadows = differentiate(step.builder, step.outputs[0]).shadows.values()
-    tape = step.builder.finish()
+def diagnose(problem: Problem, values: Sequence[Array], lines: Sequence[int], epoch: int | None) -> EnvdiffError | None:
+    """Replays these lines until one fails, and says which operation is to blame. No epoch means the start."""
+    step, block = record_step(problem, values)[0].with_gradient(), problem.block
+    arrays, shadows = Arrays(step.arrays | step.zero_shadows(step.shadows)), step.shadows.values()
     for line in lines:
-        replay = Replay(tape)
-        replay.interpreter(line, epoch)
+        replay = Replay(step.tape, arrays)
+        replay.interpreter(line, epoch or 0)
         in_gradient = (
             culprit for place, culprit in replay.culprits.items() if isinstance(place, tuple) and place[0] in shadows
         )
-        if culprit := replay.culprits.get(step.outputs[0]) or next(in_gradient, None):
+        if culprit := replay.culprits.get(step.tape.outputs[0]) or next(in_gradient, None):
             where = "" if block.table is SCALAR else f", on line {line + 1:,} of `{block.table.name}`"
-            return culprit.error(moment(problem, epoch) + where, block.loss.span)
+            return culprit.error(moment(epoch) + where, block.loss.span)
+    return None
+
+
+def moment(epoch: int | None) -> str:
+    return "at the start" if epoch is None else f"in epoch {epoch + 1:,}"
+
+
+def find_inexact(step: Step) -> tuple[Function, Span] | None:
+    """A call that makes the loss random, or its gradient other than the true one."""
+    root = step.tape.root
+    needed, active = needed_by(root, step.tape.outputs[:1]), find_active(root)
+    for origin in dict.fromkeys(node.origin for node in root.walk() if node in needed):
+        if not origin or not (function := function_with(origin.signature)):
+            continue
+        if function.is_random or (function.alters_gradient and not active.isdisjoint(origin.operands)):
+            return function, origin.span
     return None

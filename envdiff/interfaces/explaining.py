@@ -23,9 +23,14 @@ from envdiff.record.places import Place, Value, Vector
 from envdiff.record.recorder import Recorder
 from envdiff.tables.schema import Variable
 from envdiff.tables.store import Store
+from envdiff.tape.activity import find_active
 from envdiff.tape.engines.python import Interpreter
-from envdiff.tape.nodes import Buffer, Form, Node
-from envdiff.tape.reverse import differentiate, find_active
+from envdiff.tape.nodes import (
+    Buffer,
+    Node,
+    Touch,
+)
+from envdiff.tape.reverse import differentiate
 
 
 @dataclass(eq=False)
@@ -46,6 +51,9 @@ class _Narrator(Recorder):
         self.results: list[_Mention] = []  # of the operands so far of the expression being recorded
         self._named: dict[Variable, _Mention] = {}
         self._hidden = 0
+
+    def witnesses(self) -> list[Node]:
+        return [node for mention in self.mentions.values() for node in mention.nodes]
 
     def value(self, expression: tree.Expression) -> Value:
         if isinstance(expression, tree.Chain | tree.Apply | tree.Spread | tree.Call | tree.Each):
@@ -162,19 +170,20 @@ def _explain(problem: Problem, line: int) -> Explanation:
         raise EnvdiffError(f"Line {line} of `{block.table.name}` {why}.", block.span)
     without_metrics = problem._replace(block=block._replace(metrics={}))
     step, narrator = record_step(without_metrics, [each.start for each in problem.parameters], _Narrator)
-    gradient, active = differentiate(step.builder, step.outputs[0]), find_active(step.builder.root)
+    gradient, active = differentiate(step.tape, keeps_adjoints=True), find_active(step.tape.root)
+    copies, arrays = gradient.copies, step.arrays | step.zero_shadows(gradient.shadows)
 
     seen: defaultdict[Node, list[Any]] = defaultdict(list)
     touched: defaultdict[Buffer, set[int]] = defaultdict(set)
-    watched = {node for mention in narrator.mentions.values() for node in mention.nodes}
+    watched = {copies[node] for node in narrator.witnesses()}
 
     def observe(node: Node) -> None:
         if node in watched:
             seen[node].append(interpreter.values[node])
-        elif node.op is Form.TOUCH and interpreter.values[node.operands[1]]:
-            touched[node.detail].add(int(interpreter.values[node.operands[0]]))
+        elif type(node) is Touch and interpreter.values[node.operands[1]]:
+            touched[node.buffer].add(int(interpreter.values[node.operands[0]]))
 
-    interpreter = Interpreter(step.builder.finish(), observe=observe)
+    interpreter = Interpreter(gradient.tape, arrays, observe=observe)
     interpreter(line - 1, 0)
 
     def describe(mention: _Mention, inputs: tuple[int, ...]) -> ExplainedNode:
@@ -187,15 +196,15 @@ def _explain(problem: Problem, line: int) -> Explanation:
         )
         known = (_text(expression), mention.name, expression.span, role, inputs)
         if isinstance(node, Node) and node.block.depth == 0:
-            value = narrator.sources.glossary.column(expression.type, interpreter.values[node])
+            value = narrator.sources.glossary.column(expression.type, interpreter.values[copies[node]])
             is_plain = expression.type in (Type.NUMBER, Type.BOOLEAN)
             adjoint = float(interpreter.values[gradient.adjoints[node]]) + 0.0 if node in gradient.adjoints else 0.0
             return ExplainedNode(
                 *known, value.values.item() if is_plain else spell_all(value)[0], adjoint if node in active else None
             )
-        values = max((seen[each] for each in mention.nodes), key=len, default=[])
+        values = max((seen[copies[each]] for each in mention.nodes), key=len, default=[])
         shadow = gradient.shadows.get(buffer) if buffer else None
-        gradients: Any = shadow.array[sorted(touched[buffer])] if shadow and buffer else []
+        gradients: Any = arrays[shadow][sorted(touched[buffer])] if shadow and buffer else []
         tables = expression.tables or ((expression.variable.table,) if isinstance(expression, tree.Read) else ())
         lines = f"{len(values):,} lines of {' × '.join(table.name for table in tables)}"
         return ExplainedNode(

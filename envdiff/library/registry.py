@@ -55,6 +55,12 @@ class Function:
 FUNCTIONS: dict[str, list[Function]] = {}  # by name in lower case; operators are here under their symbols
 
 
+def function_with(signature: str | None) -> Function | None:
+    """A tape names a function by its signature, and so stays plain data."""
+    forms = FUNCTIONS.get(signature.partition("(")[0].lower(), ()) if signature else ()
+    return next((form for form in forms if form.signature == signature), None)
+
+
 def define(signature: str, description: str, *rules: Rule, **traits: bool) -> Callable[[Compute], Compute]:
     """Registers a function under a signature such as `f(x, flag: boolean) -> date`. Types default to number."""
     parts = re.fullmatch(r"(.+?)\((.*?)(, \.\.\.)?\)(?: -> (\w+))?", signature)

@@ -13,7 +13,11 @@ import numpy as np
 from envdiff.library import likelihoods
 from envdiff.tape.composites import polynomial
 from envdiff.tape.hashing import branch, uniform
-from envdiff.tape.nodes import Form, Node, Operand, Turns
+from envdiff.tape.nodes import (
+    Node,
+    Operand,
+    Turns,
+)
 from envdiff.tape.primitives import absolute, exp, floor, log, select, sqrt, to_number
 
 # Valid arguments never get this far: a rejection loop would do so once in 1e50 draws.
@@ -49,7 +53,7 @@ def _repeat(attempt: Callable[..., Sequence[Operand]], *state: Operand) -> Opera
             done, *after = attempt(turn_node, *map(builder.load, cells[1:]))
             for cell, value in zip(cells, after, strict=True):
                 builder.store(cell, 0, value)
-            builder.effect(Form.LEAVE, (done,))
+            builder.leave_if(done)
         return builder.load(cells[0])
     results = np.empty(np.broadcast(*state).shape)
     lines = np.arange(results.size)

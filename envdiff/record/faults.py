@@ -11,7 +11,16 @@ from collections.abc import Iterable
 
 from envdiff.base.values import Type
 from envdiff.tape.builder import Builder
-from envdiff.tape.nodes import WRITES, Buffer, Form, Kind, Node, Primitive, known
+from envdiff.tape.nodes import (
+    Apply,
+    Buffer,
+    Constant,
+    Kind,
+    Load,
+    Node,
+    Write,
+    known,
+)
 from envdiff.tape.primitives import equal, select, to_number
 
 
@@ -23,16 +32,16 @@ class WatchfulBuilder(Builder):
         self.suspects: set[Node | Buffer] = set()
 
     def _append(self, node: Node) -> Node:
-        if node.op in WRITES:
-            self.suspects.update([node.detail] if node.operands[1] in self.suspects else ())
+        if isinstance(node, Write):
+            self.suspects.update([node.buffer] if node.operands[1] in self.suspects else ())
         elif node.kind is Kind.NUMBER and self._is_suspect(node):
             self.suspects.add(node)
         return super()._append(node)
 
     def _is_suspect(self, node: Node) -> bool:
-        if isinstance(node.op, Primitive):  # a function of text has no machine code, and may refuse its argument
-            return node.op.lowering is None or not self.suspects.isdisjoint(node.operands)
-        return math.isnan(node.detail) if node.op is Form.CONSTANT else node.detail in self.suspects
+        if type(node) is Apply:  # a function of text has no machine code, and may refuse its argument
+            return node.primitive.lowering is None or not self.suspects.isdisjoint(node.operands)
+        return math.isnan(node.value) if type(node) is Constant else type(node) is Load and node.buffer in self.suspects
 
 
 def as_number(node: Node) -> Node:

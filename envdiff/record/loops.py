@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import replace
 
 import numpy as np
 
@@ -50,9 +49,7 @@ class Segments:
     def line(self, position: Node) -> Node:
         if self.is_table_order:
             return position
-        order = self.sources.once(
-            self, lambda: replace(self.sources.buffer("order", self.order, Kind.INDEX), is_order=True)
-        )
+        order = self.sources.once(self, lambda: self.sources.buffer("order", self.order, Kind.INDEX, is_order=True))
         return self.sources.builder.load(order, position)
 
     def rank(self, home: Place, place: Place) -> Node:
@@ -153,7 +150,7 @@ class Loops:
                 if other is not SCALAR and store.links.reaches(table, other):
                     given[self.home.line(other)] = store.lines(table, other).__getitem__
         try:
-            keys = tabulate(node, size, given)
+            keys = tabulate(node, self.builder.arrays, size, given)
         except NotData:
             message = f"Here a key must follow from the data on the lines of `{table.name}` alone"
             raise EnvdiffError(

@@ -22,7 +22,13 @@ from envdiff.tables.keys import sort_key
 from envdiff.tables.schema import LINE_NUMBER, Table, Variable
 from envdiff.tables.store import Store
 from envdiff.tape.hashing import branch
-from envdiff.tape.nodes import Buffer, Form, Kind, Node, Origin
+from envdiff.tape.nodes import (
+    Buffer,
+    Kind,
+    Node,
+    Origin,
+    Touch,
+)
 from envdiff.tape.primitives import select
 from envdiff.tape.tabulate import NotData, tabulate
 
@@ -57,6 +63,19 @@ class Recorder(Walker[Value]):
     @property
     def loops(self) -> Loops:
         return Loops(self.place, self.known)
+
+    def record_line(
+        self, table: Table, line: Node, epoch: Node, body: tree.Block, outputs: Sequence[tree.Expression]
+    ) -> list[Node]:
+        stream = self.stream
+        self.stream = lambda: branch(branch(stream(), epoch), line)
+        self.place, self.known = self.place.pin(table, line), (table,)
+        self.run(body)
+        return [at(self.value(output), self.place) for output in outputs]
+
+    def witnesses(self) -> list[Node]:
+        """The nodes to keep on the tape although no result needs them."""
+        return []
 
     def lift(self, tables: tree.Tables, compute: Callable[[Place], Node], *operands: Value) -> Value:
         return Vector(tables, self.place, compute, depth_of(*operands)) if tables else compute(self.place)
@@ -107,7 +126,7 @@ class Recorder(Walker[Value]):
 
     def number(self, expression: tree.Expression) -> float | None:
         try:
-            return float(tabulate(at(self.value(expression), self.place), 1, {})[0])
+            return float(tabulate(at(self.value(expression), self.place), self.builder.arrays, 1, {})[0])
         except NotData:
             return None
 
@@ -138,7 +157,7 @@ class Recorder(Walker[Value]):
         line = place.line(variable.table)
         if variable not in self.parameters:
             return self.sources.column(variable, line)
-        self.builder.effect(Form.TOUCH, (line, place.live), self.parameters[variable])
+        self.builder.access(Touch, self.parameters[variable], line, place.live)
         return self.builder.load(self.parameters[variable], line)
 
     def shallow(self, value: Value) -> Value:
@@ -177,7 +196,7 @@ class Recorder(Walker[Value]):
         def compute(place: Place) -> Node:
             given = [(at(value, place), each.type) for value, each in zip(arguments, call.arguments, strict=True)]
             operands = [truth(node) if type_ is Type.BOOLEAN else node for node, type_ in given]
-            self.builder.origin = Origin(call.span, function, tuple(operands))
+            self.builder.origin = Origin(call.span, function.signature, tuple(operands))
             if function.on_python_values:
                 result = self.sources.text_function(function, [type_ for _, type_ in given])(*operands)
             else:
@@ -197,7 +216,7 @@ class Recorder(Walker[Value]):
         def compute(place: Place) -> Node:
             nodes = [at(part, place) for part in parts]
             result = self.builder.constant(math.nan) if otherwise is None else at(otherwise, place)
-            self.builder.origin = Origin(cases.span, "no case matches", ())
+            self.builder.origin = Origin(cases.span, fault="no case matches")
             for condition, then in zip(nodes[-2::-2], nodes[::-2], strict=True):
                 result = pick(condition, then, result)
             return result
@@ -236,7 +255,7 @@ class Recorder(Walker[Value]):
         loops = Loops(self.place, (*self.known, aggregate.target) if restricts else self.known)
         by = [loops.tabulate(self.value(key), aggregate.source, key.span) for key in aggregate.by]
         order = self.sort_keys(aggregate, loops, aggregate.source) if aggregate.runs else []
-        origin = self.builder.origin = Origin(aggregate.span, None, ())
+        origin = self.builder.origin = Origin(aggregate.span)
         reduction = Reduction(aggregate, loops, value, when, by, order)
 
         def compute(place: Place) -> Node:
@@ -260,7 +279,7 @@ class Recorder(Walker[Value]):
             if isinstance(local, Vector):
                 there = there._replace(pins=local.home.pins | there.pins)
             value, fallback = self._entry(variable, there) if local is None else at(local, there), at(default, place)
-            self.builder.origin = Origin(lookup.span, "the key is missing", ())
+            self.builder.origin = Origin(lookup.span, fault="the key is missing")
             return spoiled(pick(found, value, fallback), faults)
 
         operands = [*(key for each in keys.values() for key, _ in each), default, *([] if local is None else [local])]

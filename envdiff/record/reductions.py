@@ -14,7 +14,13 @@ from envdiff.record.loops import Loops, Slots
 from envdiff.record.places import Place, Value, at
 from envdiff.tables.keys import Groups
 from envdiff.tables.schema import Table
-from envdiff.tape.nodes import Buffer, Form, Kind, Node, known
+from envdiff.tape.nodes import (
+    Buffer,
+    Kind,
+    Node,
+    RaiseTo,
+    known,
+)
 from envdiff.tape.primitives import (
     add,
     equal,
@@ -115,7 +121,7 @@ class Reduction:
         with self.loops.over(source, reads) as place:
             slot, term, counts = self._on_line(place)
             builder.store(terms, lines.slot(place), term)
-            builder.store(self.totals, slot, term, Form.RAISE_TO)
+            builder.store(self.totals, slot, term, RaiseTo)
             builder.add_to(self.counts, slot, to_number(counts))
         self._ties = tied_sums, tie_counts = self._scratch("tied", 0.0), self._scratch("ties", 0.0)
         with self.loops.over(source, reads) as place:

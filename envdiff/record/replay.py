@@ -8,9 +8,20 @@ import numpy as np
 
 from envdiff.base.errors import EnvdiffError, Span
 from envdiff.library.blame import cause_and_cure, excerpt, listed
+from envdiff.library.registry import function_with
+from envdiff.tape.arrays import Arrays
 from envdiff.tape.engines.python import Interpreter
-from envdiff.tape.nodes import WRITES, Buffer, Form, Node, Origin, Tape, known
-from envdiff.tape.primitives import select, with_gradient_of
+from envdiff.tape.nodes import (
+    Buffer,
+    Constant,
+    Load,
+    Node,
+    Origin,
+    Store,
+    Tape,
+    Write,
+)
+from envdiff.tape.primitives import select, with_gradient_of, with_slope
 
 LARGEST_GRADIENT = 1e154  # Adam squares it
 
@@ -30,35 +41,35 @@ class Culprit(NamedTuple):
             what = what if not np.isfinite(self.value) else "is too large"
             cure = "Keep the parameters away from this point with bounds, or lower `learningRate`."
             return EnvdiffError(f"The gradient of {text} {what} {when}.{operands} {cure}", origin.span)
-        if isinstance(origin.function, str):
-            return EnvdiffError(f"{text} has no value {when}: {origin.function}.", origin.span)
-        cause, cure = cause_and_cure(origin.function, self.operands)
+        if origin.fault:
+            return EnvdiffError(f"{text} has no value {when}: {origin.fault}.", origin.span)
+        cause, cure = cause_and_cure(function_with(origin.signature), self.operands)
         return EnvdiffError(f"{text} {what} {when}: {cause}.{operands} {cure}", origin.span)
 
 
 class Replay:
     """After a run, `culprits` has an entry for each node, and each entry of a buffer, that is not finite."""
 
-    def __init__(self, tape: Tape) -> None:
-        self.interpreter = Interpreter(tape, observe=self._observe)
+    def __init__(self, tape: Tape, arrays: Arrays) -> None:
+        self.interpreter = Interpreter(tape, arrays, observe=self._observe)
         self.culprits: dict[Node | tuple[Buffer, int], Culprit] = {}
 
     def _observe(self, node: Node) -> None:
         values, suspects = self.interpreter.values, list[Node | tuple[Buffer, int]](node.operands)
         place: Node | tuple[Buffer, int] = node
-        if node.op in WRITES:
-            place = (node.detail, int(values[node.operands[0]]))
-            value = self.interpreter.arrays[node.detail][place[1]]
-            suspects = [node.operands[1]] if node.op is Form.STORE else [place, node.operands[1]]
-        elif isinstance(values[node], float) and node.op is not Form.CONSTANT:
+        if isinstance(node, Write):
+            place = (node.buffer, int(values[node.operands[0]]))
+            value = self.interpreter.arrays[node.buffer][place[1]]
+            suspects = [node.operands[1]] if type(node) is Store else [place, node.operands[1]]
+        elif isinstance(values[node], float) and type(node) is not Constant:
             value = values[node]
         else:
             return
-        if node.op is Form.LOAD:
-            suspects = [(node.detail, int(values[node.operands[0]]))]
-        elif node.op is select:
+        if type(node) is Load:
+            suspects = [(node.buffer, int(values[node.operands[0]]))]
+        elif node.applies(select):
             suspects = [node.operands[1 if values[node.operands[0]] else 2]]
-        elif node.op is with_gradient_of:
+        elif node.applies(with_gradient_of, with_slope):
             suspects = [node.operands[0]]
 
         earlier = next((self.culprits[each] for each in suspects if each in self.culprits), None)
@@ -66,5 +77,5 @@ class Replay:
             self.culprits.pop(place, None)
         else:
             given = node.origin.operands if node.origin else ()
-            operands = [values.get(each, np.nan) if known(each) is None else known(each) for each in given]
+            operands = [each.value if type(each) is Constant else values.get(each, np.nan) for each in given]  # type: ignore[arg-type]
             self.culprits[place] = earlier or Culprit(node.origin, operands, float(value))

@@ -15,7 +15,6 @@ from envdiff.tables.calling import call
 from envdiff.tables.keys import Groups
 from envdiff.tables.schema import Table, Variable
 from envdiff.tables.store import Store
-from envdiff.tape.builder import data
 from envdiff.tape.nodes import Buffer, Kind, Node, Operand, Primitive
 from envdiff.tape.primitives import equal, select
 
@@ -47,10 +46,10 @@ class Sources:
             self._made[key] = make()
         return self._made[key]
 
-    def buffer(self, name: str, array: Array, kind: Kind) -> Buffer:
+    def buffer(self, name: str, array: Array, kind: Kind, is_order: bool = False) -> Buffer:
         if len(array) < _LONG or array.dtype == np.float16:
             array = array.astype(np.int32 if kind is Kind.INDEX else kind.cast, copy=False)
-        return data(name, array, kind)
+        return self.builder.arrays.data(name, array, kind, is_order)
 
     def load(self, key: Hashable, name: str, array: Callable[[], Array], kind: Kind, index: Operand) -> Node:
         return self.builder.load(self.once(key, lambda: self.buffer(name, array(), kind)), index)
@@ -63,7 +62,7 @@ class Sources:
 
     def constant(self, column: Column) -> Node:
         number, kind = self.glossary.numbers(column), kind_of(column.type)
-        if column.type is Type.TEXT:  # its number depends on the texts that came before it
+        if column.type.traits.dictionary:  # its number depends on the texts that came before it
             return self.once(int(number), lambda: self.builder.setting("text", number, kind))
         return self.builder.constant(number, kind)
 
@@ -81,7 +80,9 @@ class Sources:
 
         def locate(distinct: Array, key: Node) -> Node:
             # A last entry that equals nothing, so that the search always lands on one.
-            buffer = self.once(id(distinct), lambda: (data("keys", np.append(distinct, np.nan)), distinct))[0]
+            buffer = self.once(
+                id(distinct), lambda: (self.builder.arrays.data("keys", np.append(distinct, np.nan)), distinct)
+            )[0]
             position = self.builder.search(buffer, key)
             return select(equal(self.builder.load(buffer, position), key), position, -1)
 

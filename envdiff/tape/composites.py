@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from envdiff.tape.nodes import Node, Operand
-from envdiff.tape.primitives import no_gradient, with_gradient_of
+from envdiff.tape.primitives import no_gradient, with_slope
 
 
 def polynomial(x: Operand, coefficients: Sequence[Operand]) -> Operand:
@@ -20,9 +20,12 @@ def polynomial(x: Operand, coefficients: Sequence[Operand]) -> Operand:
 def with_slopes(value: Operand, arguments: Sequence[Operand], slopes: Callable[[], Sequence[Operand]]) -> Operand:
     """The value, with a derivative in each argument from a formula that beats reverse mode in cost or accuracy.
 
-    Columns have no gradient, so they never compute the slopes.
+    The formulas are differentiated in their turn for second derivatives. Columns have no gradient, so they never
+    compute the slopes.
     """
     if not isinstance(value, Node):
         return value
-    tangent = sum(no_gradient(slope) * argument for argument, slope in zip(arguments, slopes(), strict=True))
-    return with_gradient_of(value, tangent)
+    value = no_gradient(value)
+    for argument, slope in zip(arguments, slopes(), strict=True):
+        value = with_slope(value, argument, slope)
+    return value

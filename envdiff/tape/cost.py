@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from envdiff.tape.nodes import Block, Form, Node, Primitive
+from envdiff.tape.nodes import Apply, Block, Loop, Node
 
 _NATIVE_SECONDS_PER_COST = 0.15e-9
 
@@ -13,8 +13,8 @@ def executions(block: Block, times: float = 1) -> Iterator[tuple[Node, float]]:
     """Each node, and how often one run of the block executes it."""
     for node in block.nodes:
         yield node, times
-        if node.op is Form.LOOP:
-            yield from executions(node.detail.body, times * node.detail.turns.typical)
+        if type(node) is Loop:
+            yield from executions(node.body, times * node.turns.typical)
 
 
 def operations(block: Block) -> float:
@@ -22,5 +22,5 @@ def operations(block: Block) -> float:
 
 
 def native_seconds(block: Block) -> float:
-    costs = (times * (node.op.cost if isinstance(node.op, Primitive) else 1) for node, times in executions(block))
+    costs = (times * (node.primitive.cost if type(node) is Apply else 1) for node, times in executions(block))
     return _NATIVE_SECONDS_PER_COST * sum(costs)

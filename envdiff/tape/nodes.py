@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 import numpy as np
 
 from envdiff.base.errors import Span
-from envdiff.base.values import Array
 
 if TYPE_CHECKING:
     from envdiff.tape.builder import Builder
@@ -32,25 +31,6 @@ class Kind(Enum):
         return {"f": Kind.NUMBER, "b": Kind.BOOLEAN}.get(dtype.kind, Kind.INDEX)
 
 
-class Form(Enum):
-    """The operations that are not arithmetic. Each comment gives the operands, then `Node.detail`."""
-
-    CONSTANT = "constant"  # (); the value
-    INPUT = "input"  # (); a name
-    LOAD = "load"  # (index); a buffer
-    SEARCH = "search"  # (value); a sorted buffer. Gives how many of its entries are smaller
-    STORE = "store"  # (index, value); a buffer
-    ADD_TO = "add_to"  # (index, value); a buffer
-    RAISE_TO = "raise_to"  # (index, value); a buffer. Keeps the larger value
-    LOCAL = "local"  # (length); a scratch buffer, which lives until its block ends
-    LOOP = "loop"  # (count); a Loop. The node's value is the turn, from 0
-    LEAVE = "leave"  # (condition). Ends the innermost loop
-    CHECK = "check"  # (condition, position). If false, ends the tape, which returns the position
-    TOUCH = "touch"  # (entry, condition); a parameter's buffer. Notes that a step refers to the entry
-    PREFETCH = "prefetch"  # (index); a buffer
-
-
-WRITES = (Form.STORE, Form.ADD_TO, Form.RAISE_TO)
 PRIMITIVES: dict[str, Primitive] = {}
 
 
@@ -68,7 +48,7 @@ class Primitive:
 
     def __call__(self, *operands: Operand) -> Operand:
         for operand in operands:
-            if type(operand) is Node:
+            if isinstance(operand, Node):
                 return operand.builder.apply(self, operands)
         return self.value(*operands)
 
@@ -84,32 +64,41 @@ class Role(Enum):
     DATA = "data"  # never changes
     PARAMETER = "parameter"  # does not change during a step
     STATE = "state"  # changes, and outlives the tape
-    SCRATCH = "scratch"  # declared by a LOCAL node
+    SCRATCH = "scratch"  # declared by a `Local` node
 
 
-@dataclass(eq=False, repr=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Buffer:
-    """A flat array. Machine code depends on its role, kind and dtype, never on its contents or length."""
+    """The name of a flat array, which is bound to it when the tape runs."""
 
     name: str
     role: Role
-    kind: Kind  # what a load gives, whatever the array's dtype
-    array: Array  # empty for scratch
+    kind: Kind  # what a load gives, whatever the dtype
+    dtype: np.dtype[Any]
     capacity: int = 0  # for scratch: the greatest length that is ever asked for
     is_order: bool = False  # lists lines of a table, each at most once
-    field_of: tuple[Buffer, int] | None = None  # the array of records that this is a field of, and the byte offset
+    field_of: Field | None = None
+    serves_reverse: bool = False  # holds adjoints, or values that were saved for them
 
     @property
     def is_constant(self) -> bool:
         return self.role in (Role.DATA, Role.PARAMETER)
 
 
+class Field(NamedTuple):
+    """Where a buffer lies in an array of records."""
+
+    records: Buffer
+    offset: int  # in bytes
+
+
 class Origin(NamedTuple):
     """The operation of the script that a node helps to compute."""
 
     span: Span
-    function: Any  # the library's record of it, if it has one
-    operands: tuple[Node, ...]
+    signature: str | None = None  # of the library's function, if it is one
+    operands: tuple[Node | None, ...] = ()  # None for one that is no longer on the tape
+    fault: str | None = None  # why the operation gives NaN, if there is just one way
     is_gradient: bool = False
 
 
@@ -124,8 +113,8 @@ class Block:
         """Every node, those inside loops too, in the order of first execution."""
         for node in self.nodes:
             yield node
-            if node.op is Form.LOOP:
-                yield from node.detail.body.walk()
+            if type(node) is Loop:
+                yield from node.body.walk()
 
 
 class Turns(NamedTuple):
@@ -136,13 +125,6 @@ class Turns(NamedTuple):
     is_whole_table: bool = False  # the turn is a table's line, and every line comes
 
 
-@dataclass(eq=False, repr=False)
-class Loop:
-    body: Block
-    turns: Turns
-    ordered: bool  # otherwise turns may run in any order or side by side, apart from the rounding of sums
-
-
 def _operator(name: str, swapped: bool = False) -> Callable[[Node, Operand], Node]:
     def apply(node: Node, other: Operand) -> Node:
         return node.builder.apply(PRIMITIVES[name], (other, node) if swapped else (node, other))
@@ -150,27 +132,16 @@ def _operator(name: str, swapped: bool = False) -> Callable[[Node, Operand], Nod
     return apply
 
 
+@dataclass(eq=False, repr=False, slots=True)
 class Node:
     """One operation, and the value that it gives. Arithmetic on nodes records more nodes."""
 
-    __slots__ = ("block", "detail", "kind", "op", "operands", "origin")
-    __array_ufunc__ = None  # so that NumPy scalars defer to the reflected operators
+    operands: tuple[Node, ...]
+    kind: Kind
+    block: Block
+    origin: Origin | None
 
-    def __init__(
-        self,
-        op: Primitive | Form,
-        operands: tuple[Node, ...],
-        kind: Kind,
-        block: Block,
-        detail: Any = None,
-        origin: Origin | None = None,
-    ) -> None:
-        self.op = op
-        self.operands = operands
-        self.kind = kind
-        self.block = block
-        self.detail = detail
-        self.origin = origin
+    __array_ufunc__ = None  # so that NumPy scalars defer to the reflected operators
 
     @property
     def builder(self) -> Builder:
@@ -180,9 +151,10 @@ class Node:
     @property
     def is_pure(self) -> bool:
         """Whether the node's value depends on its operands alone, and it has no effect."""
-        if self.op is Form.LOAD:
-            return self.detail.is_constant
-        return isinstance(self.op, Primitive) or self.op in (Form.CONSTANT, Form.SEARCH)
+        return isinstance(self, Apply | Constant | Search) or (type(self) is Load and self.buffer.is_constant)
+
+    def applies(self, *primitives: Primitive) -> bool:
+        return type(self) is Apply and self.primitive in primitives
 
     def __bool__(self) -> bool:
         raise TypeError("a node has no value yet; use select")
@@ -206,18 +178,106 @@ class Node:
     __lshift__ = _operator("shift_left")
 
 
+@dataclass(eq=False, repr=False, slots=True)
+class Constant(Node):
+    value: Any
+
+
+@dataclass(eq=False, repr=False, slots=True)
+class Input(Node):
+    name: str
+
+
+@dataclass(eq=False, repr=False, slots=True)
+class Apply(Node):
+    primitive: Primitive
+
+
+@dataclass(eq=False, repr=False, slots=True)
+class Loop(Node):
+    """(count). Its value is the turn, from 0, so it belongs to its own body."""
+
+    turns: Turns
+    ordered: bool  # otherwise turns may run in any order or side by side, apart from the rounding of sums
+    reverses: Loop | None = None  # the loop whose turns this one computes again, for their gradient
+
+    @property
+    def body(self) -> Block:
+        return self.block
+
+
+class Leave(Node):
+    """(condition). Ends the innermost loop."""
+
+
+class Check(Node):
+    """(condition, position). If false, ends the tape, which returns the position."""
+
+
+@dataclass(eq=False, repr=False, slots=True)
+class Access(Node):
+    """Any node that names a buffer."""
+
+    buffer: Buffer
+
+
+class Load(Access):
+    """(index)"""
+
+
+class Search(Access):
+    """(value). How many entries of a sorted buffer are smaller."""
+
+
+class Local(Access):
+    """(length). Declares a scratch buffer, which lives until its block ends."""
+
+
+class Touch(Access):
+    """(entry, condition). Notes that a step refers to an entry of a parameter."""
+
+
+class Prefetch(Access):
+    """(index)"""
+
+
+class Write(Access):
+    """(index, value)"""
+
+
+class Store(Write):
+    """Replaces the entry."""
+
+
+class AddTo(Write):
+    """Adds to the entry."""
+
+
+class RaiseTo(Write):
+    """Keeps the larger of the entry and the value."""
+
+
 def known(operand: Operand) -> Any:
     """The operand's value if it is one constant, else None."""
     if isinstance(operand, Node):
-        return operand.detail if operand.op is Form.CONSTANT else None
+        return operand.value if type(operand) is Constant else None
     return operand if np.ndim(operand) == 0 else None
 
 
+def written_by(nodes: Iterable[Node]) -> set[Buffer]:
+    return {node.buffer for node in nodes if isinstance(node, Write)}
+
+
+def declared_by(nodes: Iterable[Node]) -> set[Buffer]:
+    return {node.buffer for node in nodes if type(node) is Local}
+
+
 class Tape(NamedTuple):
-    """A procedure of whole-number inputs. It returns the position given to a failed CHECK, or else -1."""
+    """A procedure of whole-number inputs. It returns the position given to a failed check, or else -1."""
 
     root: Block
     inputs: tuple[Node, ...]
+    outputs: tuple[Node, ...] = ()  # for the tapes that are made from this one
 
     def buffers(self) -> list[Buffer]:
-        return list(dict.fromkeys(node.detail for node in self.root.walk() if isinstance(node.detail, Buffer)))
+        return list(dict.fromkeys(node.buffer for node in self.root.walk() if isinstance(node, Access)))

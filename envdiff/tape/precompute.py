@@ -7,14 +7,15 @@ entry for each value of the basis or, if all follows from one column of counts, 
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
 from envdiff.base.blockwise import blocks
-from envdiff.tape.builder import Builder, data
-from envdiff.tape.nodes import Block, Buffer, Form, Kind, Node, Primitive
+from envdiff.base.values import Array
+from envdiff.tape.arrays import Arrays
+from envdiff.tape.builder import Builder, Copies
+from envdiff.tape.nodes import Apply, Block, Kind, Load, Node, Search, Tape
 from envdiff.tape.primitives import to_index
 from envdiff.tape.tabulate import is_on_data, lines_from_zero, tabulate
 
@@ -24,37 +25,36 @@ _SEARCH_COST = 30
 _COUNTS_ALWAYS_AFFORDABLE = 4096
 
 
-def precompute(root: Block, results: Iterable[Node]) -> tuple[Builder, dict[Any, Any]]:
-    """A copy of the tape, and each node's copy."""
-    analysis = _Analysis(root)
-    builder, copies = Builder(), dict[Any, Any]()
-    chosen, count_limit = analysis.outermost_dear_nodes(root, results), functools.cache(_count_limit)
+def precompute(tape: Tape, arrays: Arrays) -> tuple[Tape, Arrays]:
+    analysis = _Analysis(tape.root, arrays)
+    builder, copies = Builder(arrays), Copies()
+    chosen = analysis.outermost_dear_nodes(tape)
+    count_limit = functools.cache(lambda column: _count_limit(arrays[column]))
 
     def rewrite(node: Node, _: object) -> Any:
         if node not in chosen:
             return NotImplemented
         basis = analysis.bases[node]
         if basis is None:
-            return builder.setting("computed", tabulate(node, 1, {})[0], node.kind)
+            return builder.setting("computed", tabulate(node, arrays, 1, {})[0], node.kind)
         size, column = analysis.extents[basis], analysis.columns[node]
         index = copies[basis]
-        if column is not None and (limit := count_limit(column.detail)):
+        if column is not None and (limit := count_limit(column.buffer)):
             basis, size, index = column, limit, to_index(copies[column])
-        values = tabulate(node, size, {basis: lines_from_zero(size)})
+        values = tabulate(node, arrays, size, {basis: lines_from_zero(size)})
         if node.kind is Kind.INDEX and values.min() >= -(2**31) and values.max() < 2**31:  # lines do; streams do not
             values = values.astype(np.int32)
         if node.kind is Kind.BOOLEAN and values.all():  # as when a lookup finds every key, or a domain rule holds
             return builder.constant(True)
         is_dear = analysis.costs[node] >= _COST_WORTH_A_TABLE
-        return builder.load(data("computed", values), index) if is_dear else NotImplemented
+        return builder.load(builder.arrays.data("computed", values), index) if is_dear else NotImplemented
 
-    builder.copy(root.nodes, copies, rewrite)
-    return builder, copies
+    result = builder.rewritten(tape, copies, rewrite)
+    return result, builder.arrays.of(result)
 
 
-def _count_limit(column: Buffer) -> int:
+def _count_limit(values: Array) -> int:
     """One more than the largest value, if they are all small whole numbers from 0; else 0."""
-    values = column.array
     if not (values.min() >= 0 and (largest := values.max()) < max(len(values), _COUNTS_ALWAYS_AFFORDABLE)):
         return 0
     is_whole = values.dtype.kind != "f" or all((values[at] == np.floor(values[at])).all() for at in blocks(len(values)))
@@ -62,27 +62,30 @@ def _count_limit(column: Buffer) -> int:
 
 
 class _Analysis:
-    def __init__(self, root: Block) -> None:
+    def __init__(self, root: Block, arrays: Arrays) -> None:
+        self.arrays = arrays
         self.bases: dict[Node, Node | None] = {}  # None: the same for all lines. Absent: not a function of one index
-        self.columns: dict[Node, Node | None] = {}  # the one load of numbers that a node's value follows from, if any
+        self.columns: dict[Node, Load | None] = {}  # the one load of numbers that a node's value follows from, if any
         self.costs: dict[Node, int] = {}
         self.extents: dict[Node, int] = {}
         for node in filter(is_on_data, root.walk()):
-            if node.op is Form.LOAD:
+            if type(node) is Load:
                 self._load(node, node.operands[0])
             elif all(operand in self.bases for operand in node.operands):
                 self._operation(node)
 
-    def _load(self, node: Node, index: Node) -> None:
+    def _load(self, node: Load, index: Node) -> None:
         self.columns[node] = None
         if index in self.bases and self.bases[index] is None:
             self.bases[node], self.costs[node] = None, self.costs[index]
-        elif index.op is Form.LOAD and index.detail.is_order:  # worth storing in that order, to be read in one run
+        elif type(index) is Load and index.buffer.is_order:  # worth storing in that order, to be read in one run
             self.bases[node], self.costs[node] = self.bases[index], _COST_WORTH_A_TABLE
         else:
             self.bases[node], self.costs[node] = index, 0
             self.columns[node] = node if node.kind is Kind.NUMBER else None
-            self.extents[index] = min(len(node.detail.array), self.extents.get(index, len(node.detail.array)))
+            self.extents[index] = min(
+                len(self.arrays[node.buffer]), self.extents.get(index, len(self.arrays[node.buffer]))
+            )
 
     def _operation(self, node: Node) -> None:
         bases = [basis for operand in node.operands if (basis := self.bases[operand]) is not None]
@@ -92,8 +95,8 @@ class _Analysis:
         self.bases[node] = common
         columns = {self.columns[operand] for operand in node.operands if self.bases[operand] is not None}
         self.columns[node] = columns.pop() if len(columns) == 1 else None
-        own = node.op.cost if isinstance(node.op, Primitive) else _SEARCH_COST * (node.op is Form.SEARCH)
-        if common is None and isinstance(node.op, Primitive) and node.op.lowering:
+        own = node.primitive.cost if type(node) is Apply else _SEARCH_COST * (type(node) is Search)
+        if common is None and type(node) is Apply and node.primitive.lowering:
             own = 0  # it leaves the loops anyway
         self.costs[node] = min(own + sum(self.costs[operand] for operand in node.operands), _COST_WORTH_A_TABLE)
 
@@ -105,11 +108,11 @@ class _Analysis:
             basis = self.bases.get(basis)
         return chain
 
-    def outermost_dear_nodes(self, root: Block, results: Iterable[Node]) -> set[Node]:
+    def outermost_dear_nodes(self, tape: Tape) -> set[Node]:
         dear = {
             node
             for node, cost in self.costs.items()
             if cost >= (_COST_OF_A_TEST_WORTH_SETTLING if node.kind is Kind.BOOLEAN else _COST_WORTH_A_TABLE)
         }
-        used = {operand for node in root.walk() if node not in dear for operand in node.operands}
-        return dear & (used | set(results) | self.extents.keys())
+        used = {operand for node in tape.root.walk() if node not in dear for operand in node.operands}
+        return dear & (used | set(tape.outputs) | self.extents.keys())

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from envdiff.tape.nodes import PRIMITIVES, Kind, Node, Operand, Primitive, known
+from envdiff.tape.nodes import PRIMITIVES, Apply, Kind, Node, Operand, Primitive, known
 
 
 def _define(name: str, *fields: Any, **options: Any) -> Primitive:
@@ -134,6 +134,10 @@ nearest: Primitive = _intrinsic("roundeven", np.rint, None, 1)
 maximum = _define("maximum", np.maximum, lambda a, b: select((a > b) | ~equal(a, a), a, b), _maximum_partials, cost=2)
 # The value of the first operand with the gradient of the second.
 with_gradient_of = _define("with_gradient_of", lambda a, b: a, lambda a, b: a, lambda y, a, b: [None, 1.0])
+# (value, x, slope): the value, with that much more derivative in x. Higher derivatives follow from the slope's own.
+with_slope = _define(
+    "with_slope", lambda a, x, slope: a, lambda a, x, slope: a, lambda y, a, x, slope: [1.0, slope, None]
+)
 
 less = _define("less", operator.lt, "{compare}lt {t} {0}, {1}", kind=Kind.BOOLEAN)
 at_most = _define("at_most", operator.le, "{compare}le {t} {0}, {1}", kind=Kind.BOOLEAN)
@@ -165,6 +169,21 @@ def minimum(a: Operand, b: Operand) -> Operand:
 
 def no_gradient(x: Operand) -> Operand:
     return with_gradient_of(x, 0.0)
+
+
+def sources(node: Apply) -> tuple[Node, ...]:
+    """The operands that the node's derivative comes from."""
+    if not node.primitive.partials or node.kind is not Kind.NUMBER:
+        return ()
+    if node.primitive is with_slope:
+        return node.operands[:2]
+    return node.operands[1:] if node.primitive is with_gradient_of else node.operands
+
+
+def times_partial(change: Operand, partial: Operand) -> Operand:
+    """One link of the chain rule."""
+    is_switch = isinstance(partial, Node) and partial.kind is Kind.BOOLEAN
+    return select(partial, change, 0.0) if is_switch else chain(change, partial)
 
 
 def is_finite(x: Operand) -> Operand:

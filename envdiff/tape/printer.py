@@ -2,7 +2,13 @@
 
 from __future__ import annotations
 
-from envdiff.tape.nodes import Block, Buffer, Form, Node, Primitive, Tape
+from envdiff.tape.nodes import Access, AddTo, Apply, Block, Buffer, Constant, Input, Loop, Node, RaiseTo, Tape
+
+_NAMES: dict[type[Node], str] = {AddTo: "add_to", RaiseTo: "raise_to"}
+
+
+def name_of(node: Node) -> str:
+    return node.primitive.name if type(node) is Apply else _NAMES.get(type(node)) or type(node).__name__.lower()
 
 
 def tape_text(tape: Tape) -> str:
@@ -13,26 +19,28 @@ def tape_text(tape: Tape) -> str:
     def add(block: Block) -> None:
         indent = "  " * block.depth
         for node in block.nodes:
-            if node.op is Form.CONSTANT:
-                names[node] = repr(node.detail.item())
+            if type(node) is Constant:
+                names[node] = repr(node.value.item())
                 continue
             names[node] = f"%{len(names)}"
-            words = [node.op.name if isinstance(node.op, Primitive) else node.op.value]
-            if node.op is Form.LOOP:
-                words.append("in order" if node.detail.ordered else "in any order")
-            elif node.detail is not None:
-                words.append(buffers.get(node.detail, node.detail))
+            words = [name_of(node)]
+            match node:
+                case Access():
+                    words.append(buffers[node.buffer])
+                case Loop():
+                    words.append("in order" if node.ordered else "in any order")
+                case Input():
+                    words.append(node.name)
             lines.append(f"{indent}{names[node]} = {' '.join(words + [names[each] for each in node.operands])}")
-            if node.op is Form.LOOP:
-                add(node.detail.body)
+            if type(node) is Loop:
+                add(node.body)
 
     add(tape.root)
     return "\n".join(lines)
 
 
 def _describe(buffer: Buffer) -> str:
-    text = f"{buffer.role.value} of {buffer.array.dtype.str} as {buffer.kind.name.lower()}"
-    if buffer.field_of:
-        records, offset = buffer.field_of
-        text += f", at byte {offset} of {records.array.itemsize} in {records.name}"
+    text = f"{buffer.role.value} of {buffer.dtype.str} as {buffer.kind.name.lower()}"
+    if field := buffer.field_of:
+        text += f", at byte {field.offset} of {field.records.dtype.itemsize} in {field.records.name}"
     return text

@@ -1,28 +1,26 @@
-"""Removes the nodes whose results reach nothing outside the tape."""
+"""Finds the nodes that a result needs. The builder drops the others as it finishes a tape."""
 
 from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable
 
-from envdiff.tape.nodes import WRITES, Block, Buffer, Form, Node, Role
-
-_ALWAYS_NEEDED = (Form.CHECK, Form.TOUCH, Form.PREFETCH, Form.INPUT)
+from envdiff.tape.nodes import Block, Buffer, Check, Input, Leave, Load, Local, Loop, Node, Prefetch, Role, Touch, Write
 
 
 def needed_by(root: Block, results: Iterable[Node]) -> set[Node]:
     """The results, and every node that has a part in them."""
     makers: defaultdict[Buffer | Block | Node, list[Node]] = defaultdict(list)
     for node in root.walk():
-        if node.op is Form.LOOP:
-            makers[node.detail.body].append(node)
-            for inner in node.detail.body.nodes:
-                if inner.op is Form.LOOP:
+        if type(node) is Loop:
+            makers[node.body].append(node)
+            for inner in node.body.nodes:
+                if type(inner) is Loop:
                     makers[inner].append(node)
-        elif node.op is Form.LEAVE:
+        elif type(node) is Leave:
             makers[node.block].append(node)
-        elif node.op is Form.LOCAL or node.op in WRITES:
-            makers[node.detail].append(node)
+        elif isinstance(node, Local | Write):
+            makers[node.buffer].append(node)
 
     needed: set[Node] = set()
     pending = list(results)
@@ -32,22 +30,22 @@ def needed_by(root: Block, results: Iterable[Node]) -> set[Node]:
             needed.add(node)
             pending += node.operands
             pending += makers.pop(node.block, ())
-            pending += makers.pop(node.detail if node.op is Form.LOAD else node, ())
+            pending += makers.pop(node.buffer if type(node) is Load else node, ())
     return needed
 
 
-def prune(root: Block, results: Iterable[Node] = ()) -> None:
+def prune(root: Block, results: Iterable[Node]) -> None:
     effects = [
         node
         for node in root.walk()
-        if node.op in _ALWAYS_NEEDED or (node.op in WRITES and node.detail.role is Role.STATE)
+        if isinstance(node, Check | Touch | Prefetch | Input)
+        or (isinstance(node, Write) and node.buffer.role is Role.STATE)
     ]
     _keep(root, needed_by(root, [*results, *effects]))
 
 
 def _keep(block: Block, needed: set[Node]) -> None:
     block.nodes[:] = [node for node in block.nodes if node in needed]
-    block.shared = {key: node for key, node in block.shared.items() if node in needed}
     for node in block.nodes:
-        if node.op is Form.LOOP:
-            _keep(node.detail.body, needed)
+        if type(node) is Loop:
+            _keep(node.body, needed)

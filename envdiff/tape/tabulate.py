@@ -9,7 +9,7 @@ import numpy as np
 
 from envdiff.base.blockwise import by_blocks, gather
 from envdiff.base.values import Array
-from envdiff.tape.nodes import Form, Node, Primitive, Role
+from envdiff.tape.nodes import Apply, Buffer, Constant, Load, Node, Role, Search
 
 
 class NotData(Exception):
@@ -17,10 +17,16 @@ class NotData(Exception):
 
 
 def is_on_data(node: Node) -> bool:
-    return node.is_pure and (node.op is not Form.LOAD or node.detail.role is Role.DATA)
+    return node.is_pure and (type(node) is not Load or node.buffer.role is Role.DATA)
 
 
-def tabulate(result: Node, count: int, given: Mapping[Node, Callable[[slice], Array]], dtype: Any = None) -> Array:
+def tabulate(
+    result: Node,
+    arrays: Mapping[Buffer, Array],
+    count: int,
+    given: Mapping[Node, Callable[[slice], Array]],
+    dtype: Any = None,
+) -> Array:
     """The result's value in `count` cases. `given` supplies some nodes' values for a block of the cases."""
     steps = _in_order(result, given)
 
@@ -28,14 +34,15 @@ def tabulate(result: Node, count: int, given: Mapping[Node, Callable[[slice], Ar
         values: dict[Node, Any] = {node: supply(block).astype(node.kind.cast) for node, supply in given.items()}
         for node in steps:
             operands = [values[operand] for operand in node.operands]
-            if isinstance(node.op, Primitive):
-                values[node] = node.op.value(*operands)
-            elif node.op is Form.LOAD:
-                values[node] = node.kind.cast(gather(node.detail.array, np.asarray(operands[0])))
-            elif node.op is Form.SEARCH:
-                values[node] = np.searchsorted(node.detail.array, operands[0])
-            else:
-                values[node] = node.detail
+            match node:
+                case Apply():
+                    values[node] = node.primitive.value(*operands)
+                case Load():
+                    values[node] = node.kind.cast(gather(arrays[node.buffer], np.asarray(operands[0])))
+                case Search():
+                    values[node] = np.searchsorted(arrays[node.buffer], operands[0])
+                case Constant():
+                    values[node] = node.value
         return np.asarray(values[result], dtype)
 
     return by_blocks(count, compute)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 
 from envdiff.base.values import Array
 from envdiff.tape.engines.python import Interpreter
-from envdiff.tape.nodes import Block, Buffer, Primitive, Tape
+from envdiff.tape.nodes import Apply, Block, Buffer, Tape
 
 ENGINES = ("auto", "python", "native")
 
@@ -31,7 +31,7 @@ def choose(requested: str, block: Block, operations: float) -> str:
 
 def can_compile(block: Block) -> bool:
     """False if text is made line by line, which machine code cannot do."""
-    return not any(isinstance(node.op, Primitive) and node.op.lowering is None for node in block.walk())
+    return not any(type(node) is Apply and node.primitive.lowering is None for node in block.walk())
 
 
 class Kernel:
@@ -45,8 +45,8 @@ class Kernel:
 
             self.code = machine_code(tape)
 
-    def runner(self, arrays: Mapping[Buffer, Array] | None = None, stop: Array | None = None) -> Runner:
-        """`arrays` stand in for their buffers' own. Machine code gives up soon after the byte `stop` is set."""
+    def runner(self, arrays: Mapping[Buffer, Array], stop: Array | None = None) -> Runner:
+        """Binds the buffers. Machine code gives up soon after the byte `stop` is set."""
         if self.code is None:
             return Interpreter(self.tape, arrays)
-        return self.code.runner(self.tape, arrays or {}, stop)
+        return self.code.runner(self.tape, arrays, stop)

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from envdiff.base.values import Array
-from envdiff.tape.nodes import Block, Buffer, Node, Primitive, Tape
+from envdiff.tape.nodes import Access, Apply, Block, Buffer, Constant, Loop, Node, Tape
+from envdiff.tape.printer import name_of
 
 
 class _CheckFailed(Exception):
@@ -21,23 +22,23 @@ class _LoopLeft(Exception):
 
 
 class Interpreter:
-    """Runs a tape on its buffers' arrays, or on those given. `observe` is called after each node.
+    """Runs a tape on the arrays of its buffers. `observe` is called after each node.
 
-    A primitive knows its own value. Each other form has a method of its name here.
+    A primitive knows its own value. Each other class of node has a method here.
     """
 
     def __init__(
-        self, tape: Tape, arrays: Mapping[Buffer, Array] | None = None, observe: Callable[[Node], None] | None = None
+        self, tape: Tape, arrays: Mapping[Buffer, Array], observe: Callable[[Node], None] | None = None
     ) -> None:
         self.tape, self.observe = tape, observe
-        self.arrays = {buffer: buffer.array for buffer in tape.buffers()} | dict(arrays or {})
+        self.arrays = dict(arrays)
         self.values: dict[Node, Any] = {}
         self._actions = {node: self._action(node) for node in tape.root.walk()}
 
     def _action(self, node: Node) -> Callable[..., Any]:
-        if isinstance(node.op, Primitive):
-            return node.op.value
-        return functools.partial(getattr(self, f"_{node.op.value}"), node)
+        if type(node) is Apply:
+            return node.primitive.value
+        return functools.partial(getattr(self, f"_{name_of(node)}"), node)
 
     def __call__(self, *inputs: int) -> int:
         self.values.update(zip(self.tape.inputs, map(np.int64, inputs), strict=True))
@@ -55,39 +56,39 @@ class Interpreter:
             if observe:
                 observe(node)
 
-    def _constant(self, node: Node) -> Any:
-        return node.detail
+    def _constant(self, node: Constant) -> Any:
+        return node.value
 
     def _input(self, node: Node) -> Any:
         return self.values[node]
 
-    def _load(self, node: Node, index: int) -> Any:
+    def _load(self, node: Access, index: int) -> Any:
         assert index >= 0
-        value, cast = self.arrays[node.detail][index], node.kind.cast
+        value, cast = self.arrays[node.buffer][index], node.kind.cast
         return value if type(value) is cast else cast(value)
 
-    def _search(self, node: Node, value: Any) -> Any:
-        return np.int64(np.searchsorted(self.arrays[node.detail], value))
+    def _search(self, node: Access, value: Any) -> Any:
+        return np.int64(np.searchsorted(self.arrays[node.buffer], value))
 
-    def _store(self, node: Node, index: int, value: Any) -> None:
+    def _store(self, node: Access, index: int, value: Any) -> None:
         assert index >= 0
-        self.arrays[node.detail][index] = value
+        self.arrays[node.buffer][index] = value
 
-    def _add_to(self, node: Node, index: int, value: Any) -> None:
-        self._store(node, index, self.arrays[node.detail][index] + value)
+    def _add_to(self, node: Access, index: int, value: Any) -> None:
+        self._store(node, index, self.arrays[node.buffer][index] + value)
 
-    def _raise_to(self, node: Node, index: int, value: Any) -> None:
-        self._store(node, index, np.maximum(self.arrays[node.detail][index], value))
+    def _raise_to(self, node: Access, index: int, value: Any) -> None:
+        self._store(node, index, np.maximum(self.arrays[node.buffer][index], value))
 
-    def _local(self, node: Node, length: int) -> None:
-        assert length <= node.detail.capacity
-        self.arrays[node.detail] = np.zeros(max(length, 1), node.detail.kind.cast)
+    def _local(self, node: Access, length: int) -> None:
+        assert length <= node.buffer.capacity
+        self.arrays[node.buffer] = np.zeros(max(length, 1), node.buffer.kind.cast)
 
-    def _loop(self, node: Node, count: int) -> None:
+    def _loop(self, node: Loop, count: int) -> None:
         try:
             for turn in range(count):
                 self.values[node] = np.int64(turn)
-                self._run(node.detail.body)
+                self._run(node.body)
         except _LoopLeft:
             pass
 

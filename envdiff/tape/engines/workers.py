@@ -2,23 +2,20 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 
+from envdiff.base.machine import available_cores
+
 if TYPE_CHECKING:
     from concurrent.futures import ThreadPoolExecutor
 
-Outcome = TypeVar("Outcome")
+Result = TypeVar("Result")
 
 _SECONDS_WORTH_A_THREAD = 0.0002
 _SECONDS_UNHEARD = 0.1
-
-
-def available_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 class Workers:
@@ -37,7 +34,7 @@ class Workers:
         if self._pool:
             self._pool.shutdown()
 
-    def run(self, tasks: Sequence[Callable[[], Outcome]], seconds: float) -> list[Outcome]:
+    def run(self, tasks: Sequence[Callable[[], Result]], seconds: float) -> list[Result]:
         """The outcomes of independent tasks, which take about `seconds` in all."""
         count = min(self.count, len(tasks)) if seconds > _SECONDS_WORTH_A_THREAD else 1
         helpers = count if self.is_native and seconds > _SECONDS_UNHEARD else count - 1
@@ -47,7 +44,7 @@ class Workers:
 
         if self._pool is None:
             self._pool = ThreadPoolExecutor(self.count, "envdiff")
-        outcomes: dict[int, Outcome] = {}
+        outcomes: dict[int, Result] = {}
         queue = enumerate(tasks)
 
         def work() -> None:

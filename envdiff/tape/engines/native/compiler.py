@@ -13,7 +13,7 @@ import numpy as np
 from envdiff.base.values import Array, aligned_zeros
 from envdiff.tape.engines.native.lanes import expand
 from envdiff.tape.engines.native.lowering import Lowering, passed_buffers
-from envdiff.tape.nodes import Buffer, Tape
+from envdiff.tape.nodes import Buffer, Role, Tape
 from envdiff.tape.printer import tape_text
 
 _REMEMBERED = 128
@@ -63,11 +63,11 @@ class MachineCode:
         signature = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_void_p] * 2, *[ctypes.c_int64] * len(tape.inputs))
         self._function = signature(self._engine.get_function_address("run"))  # releases the GIL when called
 
-    def runner(self, tape: Tape, replaced: Mapping[Buffer, Array], stop: Array | None) -> Callable[..., int]:
+    def runner(self, tape: Tape, bound: Mapping[Buffer, Array], stop: Array | None) -> Callable[..., int]:
         arrays = [
-            aligned_zeros(max(buffer.capacity, 1) * lanes, buffer.array.dtype)
-            if lanes
-            else replaced.get(buffer, buffer.array)
+            aligned_zeros(max(buffer.capacity, 1) * lanes, buffer.dtype)
+            if buffer.role is Role.SCRATCH
+            else bound[buffer]
             for buffer, lanes in zip(passed_buffers(tape), self._scratch_lanes, strict=True)
         ]
         table = np.array([(array.ctypes.data, len(array)) for array in arrays], np.uint64)

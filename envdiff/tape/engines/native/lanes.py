@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
-from envdiff.tape.builder import Builder
+from envdiff.tape.builder import Builder, Copies
 from envdiff.tape.engines.native.approximations import IN_LANES
-from envdiff.tape.nodes import WRITES, Block, Form, Node, Operand, Primitive, Role, Tape, known
-from envdiff.tape.prune import prune
+from envdiff.tape.nodes import Block, Leave, Loop, Node, Operand, Primitive, Role, Tape, Write, known
 
 # Lanes compile a body twice, the second time for the turns left over.
 _LARGEST_BODY = 1500
@@ -17,37 +15,37 @@ _VECTORS_IN_A_RECURRENCE = 2
 _LONGEST_SHORT_LOOP = 8
 
 
-def plan_lanes(block: Block, width: int) -> dict[Node, int]:
+def plan_lanes(block: Block, width: int) -> dict[Loop, int]:
     """The number of lanes for each loop that has some. No such loop is inside another."""
     plan = {}
-    for loop in (node for node in block.nodes if node.op is Form.LOOP):
+    for loop in (node for node in block.nodes if type(node) is Loop):
         if vectors := _vectors(loop, width):
             plan[loop] = vectors * width
         else:
-            plan |= plan_lanes(loop.detail.body, width)
+            plan |= plan_lanes(loop.body, width)
     return plan
 
 
-def _vectors(loop: Node, width: int) -> int:
-    body, count = loop.detail.body, known(loop.operands[0])
+def _vectors(loop: Loop, width: int) -> int:
+    body, count = loop.body, known(loop.operands[0])
     inside = list(body.walk())
-    if loop.detail.ordered or (count is not None and count < width) or len(inside) > _LARGEST_BODY:
+    if loop.ordered or (count is not None and count < width) or len(inside) > _LARGEST_BODY:
         return 0
-    inner = [node for node in inside if node.op is Form.LOOP]
+    inner = [node for node in inside if type(node) is Loop]
     if not inner:
         return 1
     # An outer loop takes the lanes when the inner ones gain little from them, provided that all lanes turn together.
     together = all(node.operands[0].block.depth < body.depth for node in inner)
-    if not together or any(node.op is Form.LEAVE for node in inside):
+    if not together or any(type(node) is Leave for node in inside):
         return 0
-    if any(node.detail.ordered and any(each.op in WRITES for each in node.detail.body.nodes) for node in inner):
+    if any(node.ordered and any(isinstance(each, Write) for each in node.body.nodes) for node in inner):
         return _VECTORS_IN_A_RECURRENCE
     return int(count is None and all(map(_is_short, inner)))
 
 
-def _is_short(loop: Node) -> bool:
+def _is_short(loop: Loop) -> bool:
     """Whether adding up its lanes would take longer than its turns. Rows of parameters are best written whole."""
-    writes_rows = any(node.op in WRITES and node.detail.role is Role.STATE for node in loop.detail.body.nodes)
+    writes_rows = any(isinstance(node, Write) and node.buffer.role is Role.STATE for node in loop.body.nodes)
     return not writes_rows and (count := known(loop.operands[0])) is not None and count <= _LONGEST_SHORT_LOOP
 
 
@@ -61,17 +59,16 @@ class _Expander(Builder):
         return super().apply(primitive, operands)
 
 
-def expand(tape: Tape, width: int) -> tuple[Tape, dict[Node, int], dict[Any, Any]]:
+def expand(tape: Tape, width: int) -> tuple[Tape, dict[Loop, int], Copies]:
     """The tape with single instructions only and no library call in a vector; its lanes; and what became of what."""
     plan = plan_lanes(tape.root, width)
-    in_lanes = {node for loop in plan for node in loop.detail.body.walk()}
+    in_lanes = {node for loop in plan for node in loop.body.walk()}
     builder = _Expander()
 
     def note_lanes(node: Node, _: object) -> object:
         builder.in_lanes = node in in_lanes
         return NotImplemented
 
-    copies: dict[Any, Any] = {}
-    builder.copy(tape.root.nodes, copies, note_lanes)
-    prune(builder.root)
-    return builder.finish(), {copies[loop]: lanes for loop, lanes in plan.items()}, copies
+    copies = Copies()
+    expanded = builder.rewritten(tape, copies, note_lanes)
+    return expanded, {copies[loop]: lanes for loop, lanes in plan.items()}, copies

@@ -11,7 +11,28 @@ from collections.abc import Sequence
 
 from envdiff.tape.engines.native.memory import Memory
 from envdiff.tape.engines.native.writer import TYPES, Value, Writer, counting, literal
-from envdiff.tape.nodes import Block, Buffer, Form, Kind, Node, Primitive, Tape, known
+from envdiff.tape.nodes import (
+    AddTo,
+    Apply,
+    Block,
+    Buffer,
+    Check,
+    Constant,
+    Kind,
+    Leave,
+    Load,
+    Local,
+    Loop,
+    Node,
+    Prefetch,
+    Primitive,
+    RaiseTo,
+    Search,
+    Tape,
+    Write,
+    declared_by,
+    known,
+)
 from envdiff.tape.primitives import add, multiply
 
 _MOST_TURNS_UNROLLED = 8
@@ -43,19 +64,19 @@ done:
 
 def passed_buffers(tape: Tape) -> list[Buffer]:
     """The buffers whose addresses the caller passes. The fields of a record share one."""
-    return list(dict.fromkeys(buffer.field_of[0] if buffer.field_of else buffer for buffer in tape.buffers()))
+    return list(dict.fromkeys(buffer.field_of.records if buffer.field_of else buffer for buffer in tape.buffers()))
 
 
 class Lowering:
     """`text` defines `run(table, stop, inputs...)`. The table holds each buffer's address and length."""
 
-    def __init__(self, tape: Tape, lanes: dict[Node, int], buffers: Sequence[Buffer]) -> None:
+    def __init__(self, tape: Tape, lanes: dict[Loop, int], buffers: Sequence[Buffer]) -> None:
         self.writer = Writer()
         self.memory = Memory(self.writer, buffers)
         self.buffers = list(buffers)
         self.lanes = lanes
         self.values = {node: Value(Kind.INDEX, f"%input{number}") for number, node in enumerate(tape.inputs)}
-        self.sums: dict[tuple[Form, Buffer, Node], str] = {}
+        self.sums: dict[tuple[type[Write], Buffer, Node], str] = {}
         self.exits: list[str] = []
         self.searches: set[Kind] = set()
         self._block(tape.root)
@@ -80,27 +101,27 @@ class Lowering:
     def _block(self, block: Block) -> None:
         for node in block.nodes:
             operands = [self.values[operand] for operand in node.operands]
-            match node.op:
-                case Primitive():
-                    self.values[node] = self._primitive(node.op, node.kind, operands)
-                case Form.CONSTANT:
-                    self.values[node] = Value(node.kind, literal(node.detail, node.kind))
-                case Form.LOAD:
-                    self.values[node] = self.memory.load(node.detail, *operands)
-                case Form.SEARCH:
-                    self.values[node] = self._search(node.detail, *operands)
-                case Form.STORE | Form.ADD_TO | Form.RAISE_TO:
-                    self._write(node.op, node, *operands)
-                case Form.LOCAL:
-                    self.memory.declare(node.detail, known(node.operands[0]))
-                case Form.LOOP:
+            match node:
+                case Apply():
+                    self.values[node] = self._primitive(node.primitive, node.kind, operands)
+                case Constant():
+                    self.values[node] = Value(node.kind, literal(node.value, node.kind))
+                case Load():
+                    self.values[node] = self.memory.load(node.buffer, *operands)
+                case Search():
+                    self.values[node] = self._search(node.buffer, *operands)
+                case Write():
+                    self._write(node, *operands)
+                case Local():
+                    self.memory.declare(node.buffer, known(node.operands[0]))
+                case Loop():
                     self._loop(node, operands[0].scalar)
-                case Form.LEAVE:
+                case Leave():
                     self.writer.leave_if(operands[0].scalar, self.exits[-1])
-                case Form.CHECK:
+                case Check():
                     self._check(*operands)
-                case Form.PREFETCH:
-                    self.memory.prefetch(node.detail, *operands)
+                case Prefetch():
+                    self.memory.prefetch(node.buffer, *operands)
 
     def _primitive(self, op: Primitive, kind: Kind, operands: list[Value]) -> Value:
         writer = self.writer
@@ -146,11 +167,12 @@ class Lowering:
         found = tuple(writer.let(f"{call}, {TYPES[value.kind]} {key})") for key in keys)
         return Value(Kind.INDEX, found[0]) if value.is_uniform else Value(Kind.INDEX, offsets=found)
 
-    def _write(self, form: Form, node: Node, index: Value, value: Value) -> None:
-        if total := self.sums.get((form, node.detail, node.operands[0])):
+    def _write(self, node: Write, index: Value, value: Value) -> None:
+        form = type(node)
+        if total := self.sums.get((form, node.buffer, node.operands[0])):
             self.memory.combine(form, self.writer.wide("double"), total, self.writer.vector(value))
         else:
-            self.memory.write(form, node.detail, index, value)
+            self.memory.write(form, node.buffer, index, value)
 
     def _check(self, condition: Value, position: Value) -> None:
         writer, holds = self.writer, condition.scalar
@@ -158,14 +180,14 @@ class Lowering:
             holds = writer.let(f"call i1 @llvm.vector.reduce.and({writer.wide('i1')} {condition.vector})")
         writer.return_unless(holds, writer.scalars(position)[0])
 
-    def _loop(self, loop: Node, count: str) -> None:
+    def _loop(self, loop: Loop, count: str) -> None:
         lanes, writer, fixed = self.lanes.get(loop), self.writer, known(loop.operands[0])
         if not lanes:
             self._turns(loop, "0", count, 1)
             return
         in_vectors = writer.let(f"and i64 {count}, {-lanes}") if fixed is None else str(fixed & -lanes)
         writer.lanes = lanes
-        self._open_sums(loop.detail.body)
+        self._open_sums(loop.body)
         self._turns(loop, "0", in_vectors, lanes)
         totals = {
             key: self.memory.across_lanes(key[0], writer.let(f"load {writer.wide('double')}, ptr {total}"))
@@ -179,20 +201,20 @@ class Lowering:
     def _open_sums(self, body: Block) -> None:
         """Each lane gets its own total for an entry that all turns add to."""
         writer = self.writer
-        private = {node.detail for node in body.walk() if node.op is Form.LOCAL}
+        private = declared_by(body.walk())
         for node in body.walk():
-            if node.op is not Form.ADD_TO and node.op is not Form.RAISE_TO:
+            if not isinstance(node, AddTo | RaiseTo):
                 continue
-            key = (node.op, node.detail, node.operands[0])
-            if node.detail not in private and node.operands[0].block.depth < body.depth and key not in self.sums:
+            key = (type(node), node.buffer, node.operands[0])
+            if node.buffer not in private and node.operands[0].block.depth < body.depth and key not in self.sums:
                 self.sums[key] = writer.variable(writer.wide("double"))
-                start = Value(Kind.NUMBER, literal(0.0 if node.op is Form.ADD_TO else -math.inf, Kind.NUMBER))
+                start = Value(Kind.NUMBER, literal(0.0 if type(node) is AddTo else -math.inf, Kind.NUMBER))
                 writer.do(f"store {writer.wide('double')} {writer.vector(start)}, ptr {self.sums[key]}")
 
-    def _turns(self, loop: Node, start: str, end: str, step: int) -> None:
-        writer, body = self.writer, loop.detail.body
+    def _turns(self, loop: Loop, start: str, end: str, step: int) -> None:
+        writer, body = self.writer, loop.body
         offsets = counting(step) if step > 1 else None
-        inner = [node for node in body.nodes if node.op in (Form.LOOP, Form.LEAVE)]
+        inner = [node for node in body.nodes if isinstance(node, Loop | Leave)]
         if known(loop.operands[0]) is not None and not inner:
             turns = range(int(start), int(end), step)
             if len(turns) <= min(_MOST_TURNS_UNROLLED, _MOST_NODES_UNROLLED / len(body.nodes)):
@@ -201,7 +223,7 @@ class Lowering:
                     self._block(body)
                 return
         with writer.loop(start, end, step) as (counter, after):
-            if body.depth == 1 or any(node.op is Form.LOOP and known(node.operands[0]) is None for node in inner):
+            if body.depth == 1 or any(type(node) is Loop and known(node.operands[0]) is None for node in inner):
                 flag = writer.let("load volatile i8, ptr %stop")
                 writer.return_unless(writer.let(f"icmp eq i8 {flag}, 0"), "-1")
             self.values[loop] = Value(Kind.INDEX, counter, offsets=offsets)

@@ -5,18 +5,18 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from envdiff.tape.engines.native.writer import TYPES, Value, Writer, counting
-from envdiff.tape.nodes import Buffer, Form, Kind
+from envdiff.tape.nodes import AddTo, Buffer, Kind, Store, Write
 
 _LARGEST_ON_STACK = 64
 
 
 def _stored_type(buffer: Buffer) -> str:
-    dtype = buffer.array.dtype
+    dtype = buffer.dtype
     return {4: "float", 8: "double"}[dtype.itemsize] if dtype.kind == "f" else f"i{8 * dtype.itemsize}"
 
 
 def _widening(buffer: Buffer) -> str:
-    code = buffer.array.dtype.kind
+    code = buffer.dtype.kind
     if buffer.kind is Kind.NUMBER:
         return {"f": "fpext", "u": "uitofp", "i": "sitofp"}[code]
     return {"b": "trunc", "u": "zext", "i": "sext"}[code]
@@ -53,12 +53,12 @@ class Memory:
             return Value(buffer.kind, offsets=tuple(loaded))
         return Value(buffer.kind, vector=writer.assemble(type_, loaded))
 
-    def write(self, form: Form, buffer: Buffer, index: Value, value: Value) -> None:
+    def write(self, form: type[Write], buffer: Buffer, index: Value, value: Value) -> None:
         writer, stored, type_ = self.writer, _stored_type(buffer), TYPES[buffer.kind]
         addresses, is_run = self._addresses(buffer, index)
         if is_run:
             stored, type_, parts = writer.wide(stored), writer.wide(type_), [writer.vector(value)]
-        elif writer.lanes > 1 and len(addresses) == 1 and form is not Form.STORE:
+        elif writer.lanes > 1 and len(addresses) == 1 and form is not Store:
             parts = [self.across_lanes(form, writer.vector(value))]
         else:  # lane after lane, so that two lanes may add to one entry
             parts = writer.scalars(value)
@@ -67,19 +67,19 @@ class Memory:
                 part = writer.let(f"{'zext' if buffer.kind is Kind.BOOLEAN else 'trunc'} {type_} {part} to {stored}")
             self.combine(form, stored, address, part)
 
-    def combine(self, form: Form, type_: str, address: str, value: str) -> None:
+    def combine(self, form: type[Write], type_: str, address: str, value: str) -> None:
         writer = self.writer
-        if form is not Form.STORE:
+        if form is not Store:
             old = writer.let(f"load {type_}, ptr {address}, align 1")
-            if form is Form.ADD_TO:
+            if form is AddTo:
                 value = writer.let(f"fadd contract nsz {type_} {old}, {value}")
             else:
                 value = writer.let(f"call {type_} @llvm.maximum({type_} {old}, {type_} {value})")
         writer.do(f"store {type_} {value}, ptr {address}, align 1")
 
-    def across_lanes(self, form: Form, vector: str) -> str:
+    def across_lanes(self, form: type[Write], vector: str) -> str:
         typed = f"{self.writer.wide('double')} {vector}"
-        if form is Form.ADD_TO:
+        if form is AddTo:
             return self.writer.let(f"call reassoc double @llvm.vector.reduce.fadd(double -0.0, {typed})")
         return self.writer.let(f"call double @llvm.vector.reduce.fmaximum({typed})")
 
@@ -92,7 +92,7 @@ class Memory:
         """One address, or one for each lane; and whether the one starts a run with an entry for each lane."""
         writer = self.writer
         records, offset = buffer.field_of or (buffer, 0)
-        stride = records.array.itemsize * (writer.lanes if buffer in self.private else 1)
+        stride = records.dtype.itemsize * (writer.lanes if buffer in self.private else 1)
 
         def step(pointer: str, size: int, count: object) -> str:
             return writer.let(f"getelementptr [{size} x i8], ptr {pointer}, i64 {count}") if count != "0" else pointer
@@ -100,11 +100,11 @@ class Memory:
         base = step(self.pointers[records], 1, str(offset))
         if index.is_uniform:
             return [step(base, stride, index.scalar)], buffer in self.private
-        if index.is_contiguous and stride == buffer.array.itemsize:
+        if index.is_contiguous and stride == buffer.dtype.itemsize:
             return [step(base, stride, index.scalar)], True
         bases = [base] * writer.lanes
         if buffer in self.private:
-            bases = [step(base, buffer.array.itemsize, lane) for lane in counting(writer.lanes)]
+            bases = [step(base, buffer.dtype.itemsize, lane) for lane in counting(writer.lanes)]
         # The lanes' own offsets come first: they rarely change in an inner loop, so LLVM computes them before it.
         offsets = index.offsets or writer.scalars(index)
         starts = [step(each, stride, own) for each, own in zip(bases, offsets, strict=True)]

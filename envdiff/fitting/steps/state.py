@@ -12,10 +12,16 @@ import numpy as np
 
 from envdiff.base.values import Array, aligned_zeros
 from envdiff.fitting.problem import Parameter, Problem
-from envdiff.fitting.reach import Reach, reaches
 from envdiff.fitting.step import Step
-from envdiff.tape.builder import Builder, data, state
-from envdiff.tape.nodes import Buffer, Node, Operand, Turns
+from envdiff.fitting.steps.access import Reach, reaches
+from envdiff.tape.arrays import Arrays
+from envdiff.tape.builder import Builder
+from envdiff.tape.nodes import (
+    Buffer,
+    Node,
+    Operand,
+    Turns,
+)
 
 VALUE, MOMENTUM, VARIANCE = range(3)
 
@@ -23,17 +29,21 @@ VALUE, MOMENTUM, VARIANCE = range(3)
 class Group:
     """Parameters with the same reach. A last, spare row takes the touches of lookups that found nothing."""
 
-    def __init__(self, reach: Reach, members: dict[Buffer, Parameter], method: str, vector: int) -> None:
-        self.reach, self.members = reach, members
+    def __init__(
+        self, reach: Reach, members: dict[Buffer, Parameter], method: str, vector: int, arrays: Arrays
+    ) -> None:
+        self.reach, self.members, self.arrays = reach, members, arrays
         self.columns = {buffer: number * reach.width for number, buffer in enumerate(members)}
         used = len(members) * reach.width
         self.is_wide = used > 1 or not reach.has_fixed_width
         self.width = -(-used // vector) * vector if self.is_wide else 1
         self.fields = 3 if method == "adam" else 1
         self.tail = (vector if self.is_wide else 1) if method in ("adam", "sgd") else 0
-        self.state = state("state", aligned_zeros((reach.row_count + 1) * (self.fields * self.width + self.tail)))
-        self.grid = self.state.array.reshape(reach.row_count + 1, -1)
-        self.gradient = state("gradient", aligned_zeros((reach.row_count + 1) * self.width))
+        self.state = arrays.state(
+            "state", aligned_zeros((reach.row_count + 1) * (self.fields * self.width + self.tail))
+        )
+        self.grid = arrays[self.state].reshape(reach.row_count + 1, -1)
+        self.gradient = arrays.state("gradient", aligned_zeros((reach.row_count + 1) * self.width))
         self.bounds = [self._bound(side) for side in (0, 1)]
 
     def entries(self, grid: Array, buffer: Buffer) -> Array:
@@ -60,7 +70,7 @@ class Group:
         for buffer, bound in given.items():
             if bound is not None:
                 self.entries(grid, buffer)[:] = self.shaped(bound) if bound.ndim else bound
-        return data("bound", grid.ravel()), by_row
+        return self.arrays.data("bound", grid.ravel()), by_row
 
 
 class Addresses:
@@ -86,14 +96,15 @@ class Addresses:
 
 
 class State:
-    def __init__(self, step: Step, problem: Problem, engine: str) -> None:
+    def __init__(self, step: Step, problem: Problem, method: str, engine: str) -> None:
         self.parameters = dict(zip(step.parameters, problem.parameters, strict=True))
+        self.arrays = Arrays()
         sharing: dict[object, tuple[Reach, dict[Buffer, Parameter]]] = {}
         for buffer, reach in reaches(step, problem).items():
             shares = reach.width == 1 and reach.has_fixed_width and not reach.is_scattered
             sharing.setdefault(reach if shares else buffer, (reach, {}))[1][buffer] = self.parameters[buffer]
         vector = 4 if engine == "native" else 1  # wide rows are padded to a multiple of this
-        self.groups = [Group(reach, members, problem.method, vector) for reach, members in sharing.values()]
+        self.groups = [Group(reach, members, method, vector, self.arrays) for reach, members in sharing.values()]
         self.group_of = {buffer: group for group in self.groups for buffer in group.members}
         self.set_values([each.start for each in problem.parameters])
 

@@ -9,9 +9,9 @@ import numpy as np
 
 from envdiff.base.errors import EnvdiffError
 from envdiff.base.values import Array, aligned_zeros
-from envdiff.fitting.kernels import KernelBuilder
-from envdiff.fitting.plan import Plan
-from envdiff.fitting.segments import LINES_AT_ONCE, even_edges
+from envdiff.fitting.steps.kernels import KernelBuilder
+from envdiff.fitting.steps.plan import Plan
+from envdiff.fitting.steps.segments import LINES_AT_ONCE, even_edges
 from envdiff.tape.engines import Kernel
 
 _MOST_SHARDS = 16
@@ -28,17 +28,18 @@ class Scoring:
         edges = even_edges(first, end, plan.seconds_per_line)
         building = KernelBuilder(plan.step, plan.state, edges)
         kernel = Kernel(building.scoring(with_gradient), plan.engine)
-        self.totals = building.totals.array.reshape(len(edges) - 1, -1)
+        arrays = building.builder.arrays
+        self.totals = arrays[building.totals].reshape(len(edges) - 1, -1)
 
         self.groups = plan.state.groups if with_gradient else []
-        entries = sum(len(group.gradient.array) for group in self.groups)
+        entries = sum(len(arrays[group.gradient]) for group in self.groups)
         worthwhile = self.seconds / (_SECONDS_PER_SHARD + _SECONDS_PER_ENTRY * entries)
         shards = 1 << (int(max(1, min(_MOST_SHARDS, len(edges) - 1, worthwhile))).bit_length() - 1)
         self._gradients = [
-            {g.gradient: aligned_zeros(len(g.gradient.array)) for g in self.groups} for _ in range(shards)
+            {g.gradient: aligned_zeros(len(arrays[g.gradient])) for g in self.groups} for _ in range(shards)
         ]
         self._ranges = list(itertools.pairwise(np.linspace(0, len(edges) - 1, shards + 1).astype(int).tolist()))
-        self._runners = [kernel.runner(arrays, plan.workers.stop) for arrays in self._gradients]
+        self._runners = [kernel.runner(arrays | own, plan.workers.stop) for own in self._gradients]
         self._failed = -1
 
     def means(self, epoch: int) -> Array | None:

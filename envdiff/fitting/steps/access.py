@@ -14,7 +14,14 @@ from envdiff.fitting.problem import Problem
 from envdiff.fitting.step import Step
 from envdiff.record.sources import is_size_compiled_in
 from envdiff.tables.schema import Table
-from envdiff.tape.nodes import Buffer, Form, Node, known
+from envdiff.tape.nodes import (
+    Buffer,
+    Load,
+    Loop,
+    Node,
+    Touch,
+    known,
+)
 from envdiff.tape.primitives import pair
 
 
@@ -46,24 +53,24 @@ class Reach(NamedTuple):
 def reaches(step: Step, problem: Problem) -> dict[Buffer, Reach]:
     """For each parameter that the step refers to."""
     touches = defaultdict(list)
-    for node in step.builder.root.walk():
-        if node.op is Form.TOUCH:
-            touches[node.detail].append((node.operands[0], node.operands[1]))
+    for node in step.tape.root.walk():
+        if type(node) is Touch:
+            touches[node.buffer].append((node.operands[0], node.operands[1]))
     found = {}
     for parameter, buffer in zip(problem.parameters, step.parameters, strict=True):
         if buffer in touches:
             found[buffer] = _reach(
-                list(dict.fromkeys(touches[buffer])), parameter.variable.table, len(buffer.array), problem
+                list(dict.fromkeys(touches[buffer])), parameter.variable.table, max(len(parameter.start), 1), problem
             )
     return found
 
 
 def _is_every_line(index: Node) -> bool:
-    if index.op is pair:
+    if index.applies(pair):
         return _is_every_line(index.operands[0]) and _is_every_line(index.operands[2])
-    if index.op is Form.LOAD and index.detail.is_order:
+    if type(index) is Load and index.buffer.is_order:
         index = index.operands[0]
-    return index.op is Form.LOOP and index.detail.turns.is_whole_table
+    return type(index) is Loop and index.turns.is_whole_table
 
 
 def _is_outside_loops(*nodes: Node) -> bool:
@@ -78,7 +85,7 @@ def _reach(touches: list[tuple[Node, Node]], table: Table, size: int, problem: P
     for row, column in ((0, 2), (2, 0)):
         if (
             all(
-                entry.op is pair
+                entry.applies(pair)
                 and _is_outside_loops(entry.operands[row], live)
                 and _is_every_line(entry.operands[column])
                 for entry, live in touches

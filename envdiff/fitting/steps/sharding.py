@@ -16,10 +16,12 @@ import numpy as np
 from envdiff.base.blockwise import blocks, by_blocks, gather
 from envdiff.base.values import Array, index_dtype
 from envdiff.fitting.problem import Problem
-from envdiff.fitting.reach import Reach, reaches
 from envdiff.fitting.step import Step
+from envdiff.fitting.steps.access import Reach, reaches
 from envdiff.tape.hashing import branch
-from envdiff.tape.nodes import Buffer
+from envdiff.tape.nodes import (
+    Buffer,
+)
 from envdiff.tape.tabulate import NotData, lines_from_zero, tabulate
 
 _MOST_SHARDS = 16
@@ -42,7 +44,7 @@ def stratify(step: Step, problem: Problem, seconds_per_line: float) -> Strata | 
     """None if the job is too small to gain."""
     count, found = problem.training_count, reaches(step, problem)
     seconds = count * seconds_per_line
-    cells = min(seconds / _SECONDS_PER_CELL, count / max(_FEWEST_LINES_PER_CELL, 4 * problem.options["batch"]))
+    cells = min(seconds / _SECONDS_PER_CELL, count / max(_FEWEST_LINES_PER_CELL, 4 * problem.options.batch))
     if cells < 2:
         return None
     lines = lines_from_zero(count) if problem.training is None else problem.training.__getitem__
@@ -79,7 +81,7 @@ def _rows(reach: Reach, step: Step, count: int, lines: Callable[[slice], Array])
     if not reach.is_one_row:
         return None
     try:
-        return tabulate(reach.rows[0][0], count, {step.line: lines}, index_dtype(reach.row_count))
+        return tabulate(reach.rows[0][0], step.arrays, count, {step.line: lines}, index_dtype(reach.row_count))
     except NotData:
         return None
 

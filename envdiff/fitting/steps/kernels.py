@@ -3,22 +3,32 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from envdiff.base.values import Array
-from envdiff.fitting.prefetch import prefetch
-from envdiff.fitting.segments import Segment, each_segment
-from envdiff.fitting.state import VALUE, Addresses, Group, State
+from envdiff.check.options import Options
 from envdiff.fitting.step import Step
-from envdiff.fitting.touched import Touched
-from envdiff.fitting.update import Update
-from envdiff.tape.builder import Builder, state
-from envdiff.tape.nodes import Buffer, Form, Node, Operand, Tape, Turns
+from envdiff.fitting.steps.prefetch import prefetch
+from envdiff.fitting.steps.segments import Segment, each_segment
+from envdiff.fitting.steps.state import VALUE, Addresses, Group, State
+from envdiff.fitting.steps.touched import Touched
+from envdiff.fitting.steps.update import Update
+from envdiff.tape.arrays import Arrays
+from envdiff.tape.builder import Builder, Copies
+from envdiff.tape.nodes import (
+    AddTo,
+    Buffer,
+    Load,
+    Node,
+    Operand,
+    Tape,
+    Touch,
+    Turns,
+)
 from envdiff.tape.primitives import chain, is_finite, select, to_number
-from envdiff.tape.prune import prune
 
 
 class KernelBuilder:
@@ -32,9 +42,11 @@ class KernelBuilder:
         self, step: Step, parameters: State, edges: Array, epochs_at_once: int = 1, is_hopeful: bool = False
     ) -> None:
         self.step, self.parameters, self.edges, self.is_hopeful = step, parameters, edges, is_hopeful
-        self.builder = Builder()
+        self.builder = Builder(Arrays(step.arrays | parameters.arrays))
         self.at = {group: Addresses(group, self.builder) for group in parameters.groups}
-        self.totals = state("totals", np.zeros(epochs_at_once * (len(edges) - 1) * len(step.outputs)))
+        self.totals = self.builder.arrays.state(
+            "totals", np.zeros(epochs_at_once * (len(edges) - 1) * len(step.tape.outputs))
+        )
 
     def scoring(self, with_gradient: bool) -> Tape:
         """No update. Gradients are added to each group's `gradient`."""
@@ -49,13 +61,11 @@ class KernelBuilder:
                 with builder.loop(self.at[group].width, self.at[group].turns) as column:
                     builder.add_to(group.gradient, column, builder.load(gradient, column))
             self._close_sums(sums, segment)
-        return self._finish()
+        return builder.finish()
 
-    def training(
-        self, options: Mapping[str, Any], order: Buffer | None, is_independent: bool, prefetches: bool
-    ) -> Tape:
-        builder, size = self.builder, int(min(options["batch"], self.edges[-1]))
-        is_single, update, lines = options["batch"] == 1, Update(builder, options, self.edges[-1]), Turns(size, size)
+    def training(self, options: Options, order: Buffer | None, is_independent: bool, prefetches: bool) -> Tape:
+        builder, size = self.builder, int(min(options.batch, self.edges[-1]))
+        is_single, update, lines = options.batch == 1, Update(builder, options, self.edges[-1]), Turns(size, size)
         # A group whose rows are known as the step starts keeps its gradient at hand. The others list what they touch.
         listed = [each for each in self.at if not (each.reach.is_global or (is_single and each.reach.is_one_row))]
         batch = builder.constant(1) if is_single else builder.setting("batch", size)
@@ -83,14 +93,10 @@ class KernelBuilder:
                     update.row(self.at[group], row, functools.partial(builder.load, gradient), 1.0 / to_number(count))
                 touched.update_all(update)
             self._close_sums(sums, segment)
-        return self._finish()
-
-    def _finish(self) -> Tape:
-        prune(self.builder.root)
-        return self.builder.finish()
+        return builder.finish()
 
     def _open_sums(self) -> list[Buffer]:
-        return [self.builder.cell("sum", 0.0) for _ in self.step.outputs]
+        return [self.builder.cell("sum", 0.0) for _ in self.step.tape.outputs]
 
     def _close_sums(self, sums: list[Buffer], segment: Segment) -> None:
         for number, cell in enumerate(sums):
@@ -103,41 +109,41 @@ class KernelBuilder:
             if wanted(group)
         }
 
-    def _locate(self, parameter: Buffer, entry: Node, copies: dict[Any, Any]) -> tuple[Group, Operand, Operand]:
+    def _locate(self, parameter: Buffer, entry: Node, copies: Copies) -> tuple[Group, Operand, Operand]:
         group = self.parameters.group_of[parameter]
         row, column = (copies.get(part, part) for part in group.reach.split(entry))
         return group, row, column + group.columns[parameter]
 
-    def _read_from_state(self, node: Node, copies: dict[Any, Any]) -> Any:
-        if node.op is Form.LOAD and node.detail in self.parameters.group_of:
-            group, row, column = self._locate(node.detail, node.operands[0], copies)
+    def _read_from_state(self, node: Node, copies: Copies) -> Any:
+        if type(node) is Load and node.buffer in self.parameters.group_of:
+            group, row, column = self._locate(node.buffer, node.operands[0], copies)
             return self.builder.load(group.state, self.at[group].field(row, VALUE, column))
-        return None if node.op is Form.TOUCH else NotImplemented
+        return None if type(node) is Touch else NotImplemented
 
     def _line(
         self, slot: Node, position: Node, segment: Segment, sums: list[Buffer], local: dict[Group, Buffer] | None
-    ) -> dict[Any, Any]:
+    ) -> Copies:
         """One line's loss and, unless `local` is None, its gradient. The tape stops here if either is not finite."""
         builder, step = self.builder, self.step
         owners = {shadow: parameter for parameter, shadow in step.shadows.items()}
-        copies: dict[Any, Any] = {step.line: slot, step.epoch: segment.epoch}
+        copies: Copies = {step.line: slot, step.epoch: segment.epoch}
         squares = builder.cell("squares", 0.0)
 
         def rewrite(node: Node, operands: tuple[Node, ...]) -> Any:
-            if node.op is chain and self.is_hopeful:
+            if node.applies(chain) and self.is_hopeful:
                 return operands[0] * operands[1]
-            if node.op is not Form.ADD_TO or node.detail not in owners:
+            if type(node) is not AddTo or node.buffer not in owners:
                 return self._read_from_state(node, copies)
             if local is not None:
-                group, row, column = self._locate(owners[node.detail], node.operands[0], copies)
+                group, row, column = self._locate(owners[node.buffer], node.operands[0], copies)
                 index = column if group in local else self.at[group].flat(row, column)
                 builder.add_to(local.get(group, group.gradient), index, operands[1])
                 builder.add_to(squares, 0, operands[1] * operands[1])
             return None
 
-        builder.copy(step.builder.root.nodes, copies, rewrite)
-        builder.check(is_finite(copies[step.outputs[0]] + builder.load(squares)), segment.offset + position)
-        for cell, output in zip(sums, step.outputs, strict=True):
+        builder.copy(step.tape.root.nodes, copies, rewrite)
+        builder.check(is_finite(copies[step.tape.outputs[0]] + builder.load(squares)), segment.offset + position)
+        for cell, output in zip(sums, step.tape.outputs, strict=True):
             builder.add_to(cell, 0, copies[output])
         return copies
 

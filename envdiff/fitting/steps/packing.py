@@ -9,10 +9,18 @@ import numpy as np
 from envdiff.base.blockwise import blocks
 from envdiff.base.values import Array, aligned_zeros
 from envdiff.fitting.step import Step
-from envdiff.tape.builder import Builder, data
-from envdiff.tape.nodes import Buffer, Form, Kind, Node, Role
+from envdiff.tape.arrays import Arrays
+from envdiff.tape.builder import Builder, Copies
+from envdiff.tape.nodes import (
+    Buffer,
+    Field,
+    Kind,
+    Load,
+    Node,
+    Role,
+)
 
-_LINE = data("line", np.zeros(1, np.int32))  # stands for the column of the lines' own numbers
+_LINE = Buffer("line", Role.DATA, Kind.INDEX, np.dtype(np.int32))  # stands for the column of the lines' own numbers
 _LINES_BEYOND_THE_CACHE = 1 << 18
 _SLOTS_AT_ONCE = 2048
 
@@ -21,21 +29,19 @@ def on_lines(step: Step, lines: Array | None, count: int, packs: bool) -> Step:
     """The step with a *slot* as its input: a position in `lines`, which by default are all lines in order."""
     if lines is None and not packs:
         return step
-    nodes = list(step.builder.root.walk())
-    loads = {node: node.detail for node in nodes if packs and _is_column(node, step.line)}
+    nodes = list(step.tape.root.walk())
+    loads = {node: node.buffer for node in nodes if packs and type(node) is Load and _is_column(node, step.line)}
     uses_line = any(step.line in node.operands for node in nodes if node not in loads)
-    fields = _pack([*loads.values(), *[_LINE] * (uses_line and lines is not None)], lines, count)
-
-    builder = Builder()
+    builder = Builder(step.arrays)
+    fields = _pack(builder.arrays, [*loads.values(), *[_LINE] * (uses_line and lines is not None)], lines, count)
     slot = builder.input("slot")
-    copies: dict[Any, Any] = {step.line: builder.load(fields[_LINE], slot) if _LINE in fields else slot}
+    copies: Copies = {step.line: builder.load(fields[_LINE], slot) if _LINE in fields else slot}
     copies |= {node: builder.load(fields[buffer], slot) for node, buffer in loads.items()}
-    builder.copy(step.builder.root.nodes, copies)
-    return step.copied(builder, copies, slot)
+    return step.on(builder.rewritten(step.tape, copies), builder.arrays)
 
 
-def _is_column(node: Node, line: Node) -> bool:
-    return node.op is Form.LOAD and node.detail.role is Role.DATA and node.operands[0] is line
+def _is_column(node: Load, line: Node) -> bool:
+    return node.buffer.role is Role.DATA and node.operands[0] is line
 
 
 def _narrowed(values: Array) -> np.dtype[Any]:
@@ -52,20 +58,22 @@ def _in_order_of_lines(lines: Array) -> list[slice]:
     return [slice(start, start + _SLOTS_AT_ONCE) for start in starts.tolist()]
 
 
-def _pack(columns: list[Buffer], lines: Array | None, count: int) -> dict[Buffer, Buffer]:
+def _pack(arrays: Arrays, columns: list[Buffer], lines: Array | None, count: int) -> dict[Buffer, Buffer]:
     if not columns:
         return {}
-    stored = {column: _narrowed(column.array) for column in columns}
+    stored = {column: column.dtype if column is _LINE else _narrowed(arrays[column]) for column in columns}
     columns = sorted(columns, key=lambda column: -stored[column].itemsize)
     dtype = np.dtype([(str(number), stored[column]) for number, column in enumerate(columns)], align=True)
     records = aligned_zeros(count, dtype)
     for block in blocks(count) if lines is None else _in_order_of_lines(lines):
         chosen = block if lines is None else lines[block].astype(np.intp)
         for number, column in enumerate(columns):
-            records[str(number)][block] = chosen if column is _LINE else column.array[chosen]
-    whole = Buffer("records", Role.DATA, Kind.NUMBER, records)
+            records[str(number)][block] = chosen if column is _LINE else arrays[column][chosen]
+    whole = arrays.data("records", records, Kind.NUMBER)
     assert dtype.fields
-    return {
-        column: Buffer(column.name, Role.DATA, column.kind, records[name], field_of=(whole, dtype.fields[name][1]))
-        for column, name in zip(columns, dtype.fields, strict=True)
+    fields = {
+        column: Buffer(column.name, Role.DATA, column.kind, stored[column], field_of=Field(whole, offset))
+        for column, (_, offset, *_) in zip(columns, dtype.fields.values(), strict=True)
     }
+    arrays |= {field: records[name] for field, name in zip(fields.values(), dtype.fields, strict=True)}
+    return fields

@@ -9,13 +9,17 @@ from typing import NamedTuple
 import numpy as np
 
 from envdiff.base.values import Array, aligned_zeros
-from envdiff.fitting.descent import Descent
-from envdiff.fitting.plan import Plan
-from envdiff.fitting.problem import History
-from envdiff.fitting.state import Group
+from envdiff.fitting.history import History
+from envdiff.fitting.steps.descent import Descent
+from envdiff.fitting.steps.plan import Plan
+from envdiff.fitting.steps.state import Group
 from envdiff.tape.engines import Kernel, Runner
 from envdiff.tape.hashing import branch
-from envdiff.tape.nodes import Buffer, Role, Tape
+from envdiff.tape.nodes import (
+    Buffer,
+    Role,
+    Tape,
+)
 
 _GAIN_GROWTH = 1.5
 
@@ -38,12 +42,12 @@ class Shard:
     def _runners(self) -> list[Runner]:
         return [Kernel(tape, self.engine).runner(self.arrays, self.stop) for tape in self.tapes]
 
-    def __call__(self, cell: int, epoch: int) -> Outcome:
+    def __call__(self, cell: int, epoch: int) -> Report:
         failures = [runner(cell, cell + 1, epoch, 1) for runner in self._runners]
-        return Outcome(failures[-1], list(self.arrays.values()))
+        return Report(failures[-1], [array for buffer, array in self.arrays.items() if buffer.role is Role.STATE])
 
 
-class Outcome(NamedTuple):
+class Report(NamedTuple):
     failure: int
     arrays: list[Array]
 
@@ -63,12 +67,12 @@ class Merge:
         self.group = group
         padded = -(-group.grid.size // 8) * 8  # no cache line in two copies
         self.copies = aligned_zeros(shards * padded).reshape(shards, -1)[:, : group.grid.size]
-        self.copies[:] = group.state.array
+        self.copies[:] = group.grid.ravel()
         self._gains, self._last_moves = (np.ones((len(group.grid), group.width)) for _ in range(2))
         self._last_moves[:] = 0
         self._extra = np.zeros_like(self._gains)
         self._lower, self._upper = (
-            absent if bound is None else bound[0].array.reshape(-1, group.width)
+            absent if bound is None else group.arrays[bound[0]].reshape(-1, group.width)
             for bound, absent in zip(group.bounds, (-np.inf, np.inf), strict=True)
         )
 
@@ -90,7 +94,7 @@ class Merge:
         ceiling = np.minimum(self._upper, np.where(values < 0, 0, np.inf))
         self._extra = np.clip(moves * (self._gains - 1), (floor - values) / 2, (ceiling - values) / 2)
         values += self._extra
-        self.copies[:] = group.state.array
+        self.copies[:] = group.grid.ravel()
 
     def retreat(self) -> bool:
         """Takes back the last extra move, and the round since. False if there was none."""
@@ -98,7 +102,7 @@ class Merge:
             return False
         self.group.grid[:, : self.group.width] -= self._extra
         self._extra[:], self._gains[:], self._last_moves[:] = 0, 1, 0
-        self.copies[:] = self.group.state.array
+        self.copies[:] = self.group.grid.ravel()
         return True
 
 
@@ -114,9 +118,8 @@ class ParallelDescent(Descent):
         written = [buffer for buffer in self.kernel.tape.buffers() if buffer.role is Role.STATE]
         self.shards = []
         for number in range(self.strata.shards):
-            arrays = {
-                each: each.array if each in common else aligned_zeros(len(each.array), each.array.dtype)
-                for each in written
+            arrays = self.arrays | {
+                each: aligned_zeros(len(self.arrays[each]), each.dtype) for each in written if each not in common
             }
             arrays |= {merge.group.state: merge.copies[number] for merge in self.merges}
             self.shards.append(Shard(tapes, plan.engine, arrays, plan.workers.stop))
@@ -141,12 +144,12 @@ class ParallelDescent(Descent):
             for shard, failure in enumerate(failures):
                 if failure >= 0:
                     for merge in self.merges:
-                        merge.group.state.array[:] = merge.copies[shard]
+                        merge.group.grid.ravel()[:] = merge.copies[shard]
                     raise self.failure(failure, first_epoch)
             for merge in self.merges:
                 merge()
             self.history.report(done % rounds / rounds)
         return self.means(1)
 
-    def _round(self, tasks: Sequence[Callable[[], Outcome]], rounds: int) -> list[int]:
+    def _round(self, tasks: Sequence[Callable[[], Report]], rounds: int) -> list[int]:
         return [outcome.failure for outcome in self.plan.workers.run(tasks, self.epoch_seconds / rounds)]

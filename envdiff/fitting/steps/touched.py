@@ -7,12 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from envdiff.fitting.state import Addresses
 from envdiff.fitting.step import Step
-from envdiff.fitting.update import Update
-from envdiff.tape.builder import Builder, state
+from envdiff.fitting.steps.state import Addresses
+from envdiff.fitting.steps.update import Update
+from envdiff.tape.builder import Builder, Copies
 from envdiff.tape.cost import executions
-from envdiff.tape.nodes import Form, Kind, Node, Turns
+from envdiff.tape.nodes import (
+    Kind,
+    Node,
+    Touch,
+    Turns,
+)
 from envdiff.tape.primitives import equal, select, to_number
 from envdiff.tape.prune import needed_by
 
@@ -26,10 +31,10 @@ class _List:
         self.rows = builder.scratch("touched", self.spare_row + 2, rows + 1, Kind.INDEX)
         self.length = builder.cell("length", 0)
         self.is_single = is_single
-        self.line_counts = state("line_counts", np.zeros(rows, np.int32))
+        self.line_counts = builder.arrays.state("line_counts", np.zeros(rows, np.int32))
         # Where one line can reach a row twice, the row remembers the last line that counted.
         repeats = not is_single and (reach.is_scattered or len(reach.rows) > 1)
-        self.last_slots = state("last_slots", np.zeros(rows, np.int32)) if repeats else None
+        self.last_slots = builder.arrays.state("last_slots", np.zeros(rows, np.int32)) if repeats else None
 
     def note(self, row: Node, live: Node, slot: Node) -> None:
         builder, one = self.builder, self.builder.constant(1)
@@ -63,37 +68,34 @@ class Touched:
 
     def __init__(self, builder: Builder, step: Step, groups: Sequence[Addresses], batch: int, is_single: bool) -> None:
         self.builder, self.step = builder, step
-        self.touches = {node: n for node, n in executions(step.builder.root) if node.op is Form.TOUCH} if groups else {}
+        self.touches = {node: n for node, n in executions(step.tape.root) if type(node) is Touch} if groups else {}
         self.lists = [
             _List(
                 builder,
                 at,
-                batch * sum(n for node, n in self.touches.items() if node.detail in at.group.members),
+                batch * sum(n for node, n in self.touches.items() if node.buffer in at.group.members),
                 is_single,
             )
             for at in groups
         ]
 
-    def note(self, slot: Node, epoch: Node, read_parameters: Callable[[Node, dict[Any, Any]], Any]) -> None:
+    def note(self, slot: Node, epoch: Node, read_parameters: Callable[[Node, Copies], Any]) -> None:
         """Copies just the part of the step that finds the rows. Apart from it, the rest can run in lanes."""
-        builder, root = self.builder, self.step.builder.root
+        builder, root = self.builder, self.step.tape.root
         scattered = {
             buffer: each for each in self.lists if each.at.group.reach.is_scattered for buffer in each.at.group.members
         }
         rows = [node for each in self.lists for row in each.at.group.reach.rows for node in row]
-        needed = needed_by(root, [*rows, *(node for node in self.touches if node.detail in scattered)])
-        copies: dict[Any, Any] = {node: None for node in root.walk() if node not in needed}
+        needed = needed_by(root, [*rows, *(node for node in self.touches if node.buffer in scattered)])
+        copies: Copies = {node: None for node in root.walk() if node not in needed}
         copies |= {self.step.line: slot, self.step.epoch: epoch}
 
         def rewrite(node: Node, operands: tuple[Node, ...]) -> Any:
-            if node.op is Form.TOUCH:
-                scattered[node.detail].note(operands[0], operands[1], slot)
+            if type(node) is Touch:
+                scattered[node.buffer].note(operands[0], operands[1], slot)
             return read_parameters(node, copies)
 
-        builder.copy(root.nodes, copies, rewrite)
-        for node in needed:
-            if node.op is Form.LOOP and copies[node].op is Form.LOOP:
-                copies[node].detail.ordered = True
+        builder.copy(root.nodes, copies, rewrite, in_order=True)
         for each in self.lists:
             for row, live in each.at.group.reach.rows:
                 each.note(copies[row], copies[live], slot)

@@ -7,17 +7,22 @@ state holds the weighted sums, and the sum of the weights comes from a table, wh
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
 
 from envdiff.base.values import Array
-from envdiff.fitting.state import MOMENTUM, VALUE, VARIANCE, Addresses
-from envdiff.tape.builder import Builder, data
-from envdiff.tape.nodes import Kind, Node, Operand
+from envdiff.check.options import Options
+from envdiff.fitting.steps.state import MOMENTUM, VALUE, VARIANCE, Addresses
+from envdiff.tape.builder import Builder
+from envdiff.tape.nodes import (
+    Kind,
+    Node,
+    Operand,
+)
 from envdiff.tape.primitives import select, sqrt, to_index
 
+DEFAULT_EPOCHS = 10
 _BETA_1, _BETA_2, _EPSILON = 0.9, 0.999, 1e-8
 _SETTLED = 38_000  # after this many steps, the sums of the weights no longer change
 # Moments decay into subnormal numbers, which are slow. Far above those, they already have no effect.
@@ -33,13 +38,16 @@ def _corrections(count: int) -> Array:
 
 
 class Update:
-    def __init__(self, builder: Builder, options: Mapping[str, Any], lines: int) -> None:
-        self.builder, count = builder, int(min(_SETTLED, options["epochs"] * lines))
+    def __init__(self, builder: Builder, options: Options, lines: int) -> None:
+        self.builder, count = builder, int(min(_SETTLED, (options.epochs or DEFAULT_EPOCHS) * lines))
         self.oldest = builder.setting("oldest", count - 1, Kind.NUMBER)
-        self.corrections = data("corrections", _corrections(count)) if options["optimizer"] == "adam" else None
-        self.rate = builder.setting("learningRate", options["learningRate"], Kind.NUMBER)
+        self.corrections = (
+            builder.arrays.data("corrections", _corrections(count)) if options.optimizer != "sgd" else None
+        )
+        self.rate = builder.setting("learningRate", options.learning_rate, Kind.NUMBER)
         self.l2, self.l1, self.decay = (
-            builder.setting(name, options[name]) if options[name] else None for name in ("l2", "l1", "weightDecay")
+            builder.setting(name, size) if size else None
+            for name, size in (("l2", options.l2), ("l1", options.l1), ("weightDecay", options.weight_decay))
         )
 
     def row(self, at: Addresses, row: Operand, gradient_of: Callable[[Node], Node], share: Operand) -> None:

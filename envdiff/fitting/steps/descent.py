@@ -10,14 +10,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from envdiff.base.values import Array
-from envdiff.fitting.kernels import KernelBuilder
-from envdiff.fitting.plan import Plan
-from envdiff.fitting.prefetch import RECORD_DISTANCE
-from envdiff.fitting.problem import History
-from envdiff.fitting.segments import LINES_AT_ONCE, even_edges
-from envdiff.fitting.shuffle import shuffle_tape
+from envdiff.fitting.history import History
+from envdiff.fitting.steps.kernels import KernelBuilder
+from envdiff.fitting.steps.plan import Plan
+from envdiff.fitting.steps.prefetch import RECORD_DISTANCE
+from envdiff.fitting.steps.segments import LINES_AT_ONCE, even_edges
+from envdiff.fitting.steps.shuffle import shuffle_tape
 from envdiff.tables.schema import SCALAR
-from envdiff.tape.builder import state
 from envdiff.tape.engines import Kernel, Runner
 
 _SECONDS_PER_CALL = 0.04
@@ -37,22 +36,25 @@ class Descent:
         self.epoch_seconds = self.count * plan.seconds_per_line
         self.edges, shuffled_edges = self._edges()
         self.epochs_at_once = self._epochs_at_once()
-        self.order = None
-        if plan.is_shuffled:  # prefetching looks a little past the end
-            self.order = state("order", np.zeros(self.epochs_at_once * self.count + RECORD_DISTANCE, np.int32))
-            self.shuffle = Kernel(shuffle_tape(self.order, shuffled_edges, problem.stream), plan.engine)
         building = KernelBuilder(plan.step, plan.state, self.edges, self.epochs_at_once, is_hopeful)
+        self.arrays, self.order = building.builder.arrays, None
+        if plan.is_shuffled:  # prefetching looks a little past the end
+            slots = np.zeros(self.epochs_at_once * self.count + RECORD_DISTANCE, np.int32)
+            self.order = self.arrays.state("order", slots)
+            tape, arrays = shuffle_tape(self.order, shuffled_edges, problem.stream)
+            self.shuffle = Kernel(tape, plan.engine)
+            self.arrays |= arrays
         prefetches = plan.engine == "native" and not plan.is_independent and plan.problem.block.table is not SCALAR
         self.kernel = Kernel(
             building.training(problem.options, self.order, plan.is_independent, prefetches), plan.engine
         )
         self.totals_buffer = building.totals
-        self.totals = building.totals.array.reshape(self.epochs_at_once, len(self.edges) - 1, -1)
+        self.totals = self.arrays[building.totals].reshape(self.epochs_at_once, len(self.edges) - 1, -1)
         self._segments_per_call = max(1, int(_SECONDS_PER_CALL / self.epoch_seconds * (len(self.edges) - 1)))
 
     def _edges(self) -> tuple[Array, Array]:
         """Those of the segments that are trained on, and of those that are shuffled."""
-        batch = int(self.plan.problem.options["batch"])
+        batch = int(self.plan.problem.options.batch)
         return even_edges(0, self.count, self.plan.seconds_per_line, batch), np.array([0, self.count])
 
     def _epochs_at_once(self) -> int:
@@ -67,11 +69,14 @@ class Descent:
     @functools.cached_property
     def _runners(self) -> list[Runner]:
         workers = self.plan.workers
-        return [self.kernel.runner(stop=workers.stop) for _ in range(workers.count if self.plan.is_independent else 1)]
+        return [
+            self.kernel.runner(self.arrays, workers.stop)
+            for _ in range(workers.count if self.plan.is_independent else 1)
+        ]
 
     @functools.cached_property
     def _shuffler(self) -> Runner:
-        return self.shuffle.runner(stop=self.plan.workers.stop)
+        return self.shuffle.runner(self.arrays, self.plan.workers.stop)
 
     def run(self, first_epoch: int, epochs: int) -> Array:
         """The mean loss and metrics of each of these epochs."""
@@ -107,7 +112,7 @@ class Descent:
     def failure(self, failure: int, first_epoch: int) -> Exception:
         epoch, position = divmod(failure, self.count)
         positions = np.arange(position, min(position + LINES_AT_ONCE, self.count))
-        slots = self.order.array[epoch * self.count + positions] if self.order else positions
+        slots = self.arrays[self.order][epoch * self.count + positions] if self.order else positions
         if self.is_hopeful:
             return self.plan.diagnose([slots[0]], first_epoch + epoch) or HopeFailed()
         return self.plan.failure(slots.tolist(), first_epoch + epoch)

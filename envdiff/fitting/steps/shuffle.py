@@ -9,10 +9,16 @@ from __future__ import annotations
 import numpy as np
 
 from envdiff.base.values import Array
-from envdiff.fitting.segments import each_segment
-from envdiff.tape.builder import Builder, data
+from envdiff.fitting.steps.segments import each_segment
+from envdiff.tape.arrays import Arrays
+from envdiff.tape.builder import Builder
 from envdiff.tape.hashing import branch
-from envdiff.tape.nodes import Buffer, Form, Node, Tape, Turns
+from envdiff.tape.nodes import (
+    Buffer,
+    Node,
+    Tape,
+    Turns,
+)
 from envdiff.tape.primitives import equal, select, shift_right
 
 _FEWEST_BITS = 5  # fewer give too few different scrambles
@@ -30,10 +36,12 @@ def _scrambled(number: Node, bits: Node, stream: Node) -> Node:
     return number
 
 
-def shuffle_tape(order: Buffer, edges: Array, stream: int) -> Tape:
+def shuffle_tape(order: Buffer, edges: Array, stream: int) -> tuple[Tape, Arrays]:
     """Fills each segment of `order` with its own positions, shuffled."""
     builder = Builder()
-    bit_counts = data("bits", np.array([max(_FEWEST_BITS, (n - 1).bit_length()) for n in np.diff(edges).tolist()]))
+    bit_counts = builder.arrays.data(
+        "bits", np.array([max(_FEWEST_BITS, (n - 1).bit_length()) for n in np.diff(edges).tolist()])
+    )
     with each_segment(builder, edges) as segment:
         bits = builder.load(bit_counts, segment.number)
         own_stream = branch(branch(builder.setting("stream", stream), segment.epoch), segment.first)
@@ -45,7 +53,7 @@ def shuffle_tape(order: Buffer, edges: Array, stream: int) -> Tape:
                 builder.store(scrambled, index, _scrambled(chunk * length + index, bits, own_stream))
             with builder.loop(length, Turns(_CHUNK, _CHUNK), ordered=True) as index:
                 count, candidate = builder.load(filled), builder.load(scrambled, index)
-                builder.effect(Form.LEAVE, (equal(count, segment.length),))
+                builder.leave_if(equal(count, segment.length))
                 builder.store(order, segment.offset + segment.first + count, segment.first + candidate)
                 builder.store(filled, 0, count + select(candidate < segment.length, builder.constant(1), 0))
-    return builder.finish()
+    return builder.finish(), builder.arrays

@@ -13,8 +13,11 @@ from typing import NamedTuple
 import numpy as np
 
 from envdiff.base.values import Array
-from envdiff.tape.builder import Builder, data
-from envdiff.tape.nodes import Node, Turns
+from envdiff.tape.builder import Builder
+from envdiff.tape.nodes import (
+    Node,
+    Turns,
+)
 
 _SECONDS = 0.0002
 LINES_AT_ONCE = 16  # the most that lanes take, so a failure is at most this far past the position reported
@@ -43,7 +46,7 @@ def each_segment(builder: Builder, edges: Array, epochs_inside: bool = False) ->
     With `epochs_inside`, a segment goes through all the epochs while its lines are in the cache.
     """
     first, end, first_epoch, epochs = map(builder.input, ("first segment", "end segment", "first epoch", "epochs"))
-    bounds, largest = data("edges", edges), int(np.diff(edges).max())
+    bounds, largest = builder.arrays.data("edges", edges), int(np.diff(edges).max())
     segment_count, positions = builder.setting("segments", len(edges) - 1), builder.setting("positions", edges[-1])
     counts = [end - first, epochs] if epochs_inside else [epochs, end - first]
     with ExitStack() as loops:
