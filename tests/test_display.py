@@ -13,10 +13,10 @@ from test_display_data import FINITE, drawn, fit, numbers, quick, tile, words
 
 import envdiff
 from envdiff.base.fits import Estimate, Finding
+from envdiff.base.styles import Style
 from envdiff.base.values import Column, Type
 from envdiff.display.cells import texts
-from envdiff.display.charts import chart_of
-from envdiff.display.styles import Style
+from envdiff.display.charts import Room, chart_of
 
 CURVES = ["linechart", "plot", "scatter"]
 
@@ -149,17 +149,17 @@ def test_bars_are_in_proportion_and_start_from_zero():
 
 
 def test_a_histogram_counts_each_value_once():
-    chart = chart_of(tile("histogram", numbers("x", [1, 1, 2, 4])), 100, 100)
+    chart = chart_of(tile("histogram", numbers("x", [1, 1, 2, 4])), Room(100, 100, 1))
     assert dict(zip(chart.bars, chart.series[0].y, strict=True)) == {"1": 2, "2": 1, "3": 0, "4": 1}
     values = np.r_[np.random.default_rng(0).normal(size=999), 1e15]
-    assert chart_of(tile("histogram", numbers("x", values)), 100, 100).series[0].y.sum() == 1000
+    assert chart_of(tile("histogram", numbers("x", values)), Room(100, 100, 1)).series[0].y.sum() == 1000
 
 
 @pytest.mark.parametrize("kind", CURVES)
 def test_thinning_keeps_a_spike(kind):
     y = np.zeros(300_000)
     y[[12_345, 200_001]] = 7, -3
-    (series,) = chart_of(tile(kind, numbers("x", np.arange(len(y))[::-1]), numbers("y", y)), 1000, 100).series
+    (series,) = chart_of(tile(kind, numbers("x", np.arange(len(y))[::-1]), numbers("y", y)), Room(1000, 100, 1)).series
     assert len(series.x) <= 1000
     assert (series.x[series.y.argmax()], series.y.max(), series.y.min()) == (299_999 - 12_345, 7, -3)
 

@@ -12,7 +12,6 @@ import pytest
 from test_display import every_kind
 from test_display_data import fit, numbers, tile, words
 
-from envdiff.base.errors import EnvdiffError
 from envdiff.base.fits import Estimate, Finding
 from envdiff.base.tiles import Area
 from envdiff.base.values import Type
@@ -64,10 +63,8 @@ def test_a_million_lines_make_a_small_page():
     assert "1,000,000 lines, 998,000 not shown" in document
 
 
-def test_only_charts_on_a_page_need_plotly(monkeypatch):
+def test_only_charts_on_a_page_load_plotly(monkeypatch):
     monkeypatch.setitem(sys.modules, "plotly.offline", None)
-    with pytest.raises(EnvdiffError, match=re.escape('pip install ".[html]"')):
-        page([CHART], "")
     assert "<td>a</td>" in page([tile("table", words("t", ["a"]))], "")
     light = fragment([CHART, fit()])
     assert "8 → 1" in light

@@ -3,10 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
 
 from envdiff.base.values import Array, Column
+
+SERIES_CHARTS = ("linechart", "plot", "scatter", "barchart")
+CHARTS = (*SERIES_CHARTS, "histogram")
+
+# Besides plain values: the two ends of a band, and the keys that tell a line's slice and its series.
+Role = Literal["value", "low", "high", "slice", "series"]
+BAND_ENDS = {"low": " (low)", "high": " (high)"}  # these follow the band's label
 
 
 class Area(NamedTuple):
@@ -23,22 +32,40 @@ class TileItem:
     label: str
     column: Column  # always a vector; scalars make one line
     style: Mapping[str, str] = field(default_factory=dict)  # names in lower case
+    role: Role = "value"
+    gaps: Array | None = None  # true on the lines that fail the item's `where`
+
+    def take(self, lines: Any) -> TileItem:
+        return replace(self, column=self.column.take(lines), gaps=None if self.gaps is None else self.gaps[lines])
+
+    def to_numpy(self) -> Array:
+        """A gap is NaN among numbers, NaT among dates, and else None."""
+        values = self.column.to_numpy()
+        if self.gaps is None:
+            return values
+        values = values if values.dtype.kind in "fM" else values.astype(np.object_)
+        values[self.gaps] = None
+        return values
 
 
 @dataclass(frozen=True, repr=False)
 class Tile:
-    """What one `show` produced. Items have the same length; a chart's first item is its x axis."""
+    """What one `show` produced. Items have the same length; a chart's first value is its x axis."""
 
     kind: str
     title: str
     items: tuple[TileItem, ...]
     area: Area | None = None
     style: Mapping[str, str] = field(default_factory=dict)
+    warnings: tuple[str, ...] = ()
+
+    def having(self, *roles: Role) -> list[TileItem]:
+        return [item for item in self.items if item.role in roles]
 
     @property
     def columns(self) -> dict[str, Array]:
         """Each item's values by label. The labels of a tile are distinct."""
-        return {item.label: item.column.to_numpy() for item in self.items}
+        return {item.label: item.to_numpy() for item in self.items}
 
     @property
     def lines(self) -> int:

@@ -4,33 +4,36 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from envdiff.base.styles import style_of
 from envdiff.base.tiles import Tile
 from envdiff.base.values import Type
 from envdiff.display import markup
 from envdiff.display.cells import ShownItem, excerpt
 from envdiff.display.markdown import html_markdown
 from envdiff.display.markup import escaped, note
-from envdiff.display.styles import style_of
 
 
-def tile_card(tile: Tile, most_lines: int, chart: Callable[[Tile], str]) -> str:
-    title = f"<h2{_colored(style_of(tile).color)}>{escaped(tile.title)}</h2>" if tile.title else ""
+def heading(tile: Tile) -> str:
+    return f"<h2{_colored(style_of(tile).color)}>{escaped(tile.title)}</h2>" if tile.title else ""
+
+
+def body(tile: Tile, most_lines: int, chart: Callable[[Tile], str]) -> str:
     match tile.kind:
         case "label":
-            return title
+            return ""
         case "assert":
-            return f'{title}<p class="passed">✓ passed</p>'
+            return '<p class="passed">✓ passed</p>'
         case "scalar":
-            return title + _figure(excerpt(tile).columns[0], "p")
+            return _figure(excerpt(tile).columns[0], "p")
         case "summary":
             columns = excerpt(tile).columns
             pairs = "".join(f"<div><dt>{escaped(cells.label)}</dt>{_figure(cells, 'dd')}</div>" for cells in columns)
-            return f"{title}<dl>{pairs}</dl>"
+            return f"<dl>{pairs}</dl>"
         case "markdown":
-            return f'{title}<div class="prose">{html_markdown(tile)}</div>'
+            return f'<div class="prose">{html_markdown(tile)}</div>'
         case "table":
-            return title + _table(tile, most_lines)
-    return title + (chart(tile) if len(tile.items[0].column) else note("0 lines"))
+            return _table(tile, most_lines)
+    return chart(tile)
 
 
 def _table(tile: Tile, most_lines: int) -> str:

@@ -8,10 +8,10 @@ from typing import NamedTuple
 import numpy as np
 
 from envdiff.base.spelling import spell_all
-from envdiff.base.tiles import Tile
+from envdiff.base.styles import Style, style_of
+from envdiff.base.tiles import Tile, TileItem
 from envdiff.base.values import Column, Type
 from envdiff.display.printing import counted
-from envdiff.display.styles import Style, style_of
 
 SIGNIFICANT_DIGITS = 6
 _WIDEST_ALIGNED = 12
@@ -42,14 +42,22 @@ class Excerpt(NamedTuple):
 
 
 def excerpt(tile: Tile, most: int = 1) -> Excerpt:
-    lines = len(tile.items[0].column) if tile.items else 0
+    lines = tile.lines
     last = most // 4
     shown = np.arange(lines) if lines <= most else np.r_[: most - last, lines - last : lines]
     columns = []
     for item in tile.items:
         style = style_of(tile, item)
-        columns.append(ShownItem(item.label, item.column.type, texts(item.column.take(shown), style), style.color))
+        cells = item_texts(item.take(shown), style, "" if tile.kind == "table" else "n/a")
+        columns.append(ShownItem(item.label, item.column.type, cells, style.color))
     return Excerpt(columns, lines, None if lines <= most else most - last)
+
+
+def item_texts(item: TileItem, style: Style, gap: str) -> list[str]:
+    if item.gaps is None:
+        return texts(item.column, style)
+    present = iter(texts(item.column.take(~item.gaps), style))
+    return [gap if is_gap else next(present) for is_gap in item.gaps]
 
 
 def texts(column: Column, style: Style) -> list[str]:

@@ -7,13 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from envdiff.base.errors import EnvdiffError
 from envdiff.base.spelling import spell_all
 from envdiff.base.values import Array, Column, Type
 from envdiff.display.charts import Chart, Series
 from envdiff.display.printing import printable, shortened
 
 _GRID = "rgba(128, 136, 150, 0.18)"
+_BAND_OPACITY = "30"  # of ff
+_DASHES = ("solid", "dash", "dot", "dashdot", "longdash")
+_LAST_IN_LEGEND = 1001  # plotly ranks a trace 1000
 _FEW_POINTS = 30
 _FEW_TICKS = 7
 _LONGEST_TICK, _LONGEST_LABEL, _LONGEST_HOVER = 22, 50, 200
@@ -22,13 +24,8 @@ _DATE_FORMATS = {Type.DATE: "%Y-%m-%d", Type.WEEK: "week of %Y-%m-%d", Type.MONT
 
 
 def library() -> str:
-    try:
-        from plotly.offline import get_plotlyjs
-    except ImportError:
-        raise EnvdiffError(
-            "Charts on an HTML page need plotly, which is not installed. "
-            'Run `pip install ".[html]"` in the folder of the envdiff project.'
-        ) from None
+    from plotly.offline import get_plotlyjs
+
     return get_plotlyjs()
 
 
@@ -36,9 +33,10 @@ def figure(chart: Chart) -> dict[str, Any]:
     layout = {
         "xaxis": _x_axis(chart),
         "yaxis": _y_axis(chart),
-        "showlegend": len(chart.series) > 1,
-        "legend": {"orientation": "h", "x": 0, "y": 1, "yanchor": "bottom"},
-        "hovermode": "closest" if chart.kind == "scatter" else "x",
+        "showlegend": [series.label for series in chart.series] != [chart.y_label],
+        "legend": {"orientation": "h", "x": 0, "y": 1, "yanchor": "bottom", "traceorder": "normal"},
+        "hovermode": "closest" if chart.kind == "scatter" else "x unified",
+        "hoverlabel": {"bgcolor": "#fff", "font": {"color": "#1c2330"}, "namelength": -1},
         "bargap": 0.04 if chart.kind == "histogram" else 0.25,
         "barcornerradius": 3,
         "margin": {"l": 8, "r": 12, "t": 24, "b": 8},
@@ -47,7 +45,9 @@ def figure(chart: Chart) -> dict[str, Any]:
         "paper_bgcolor": "transparent",
         "plot_bgcolor": "transparent",
     }
-    return {"data": [_trace(chart, series) for series in chart.series], "layout": layout, "config": _CONFIG}
+    bands = [trace for series in chart.series if series.high is not None for trace in _band(chart, series, series.high)]
+    traces = [_trace(chart, series) for series in chart.series if series.high is None]
+    return {"data": bands + traces, "layout": layout, "config": _CONFIG}
 
 
 def _trace(chart: Chart, series: Series) -> dict[str, Any]:
@@ -55,21 +55,60 @@ def _trace(chart: Chart, series: Series) -> dict[str, Any]:
     trace = {
         "name": _text(series.label),
         "x": _positions(x),
-        "y": np.where(np.isfinite(series.y), series.y, None).tolist(),  # type: ignore[call-overload]
-        "yhoverformat": ".6~g" if series.style.precision is None else f".{series.style.precision}f",
+        "y": _heights(series.y),
+        "yhoverformat": _format(series),
         "marker": {"color": series.color},
     }
     if chart.bars:
-        bars = {"type": "bar", "hovertext": [_text(name, _LONGEST_HOVER) for name in chart.bars]}
+        names = [_text(name, _LONGEST_HOVER) for name in chart.bars]
+        bars = {"type": "bar", "hovertext": names}
         return trace | bars | ({"x": spell_all(x)} if chart.kind == "barchart" else {})
     if chart.kind == "scatter":
-        size = 7 if len(series.x) <= 500 else 4
-        return trace | {"mode": "markers", "marker": {"color": series.color, "size": size, "opacity": 0.65}}
-    return trace | {"mode": "lines+markers" if len(series.x) <= _FEW_POINTS else "lines", "line": {"width": 2}}
+        marker = {"color": series.color, "size": 7 if len(series.x) <= 500 else 4, "opacity": 0.65}
+        return trace | {"mode": "markers", "marker": marker | {"symbol": series.dash}}
+    trace["line"] = {"width": 2, "color": series.color, "dash": _DASHES[series.dash % len(_DASHES)]}
+    if len(series.x) <= _FEW_POINTS:
+        return trace | {"mode": "lines+markers"}
+    if not (alone := _is_alone(series.y)).any():
+        return trace | {"mode": "lines"}
+    dots = {"color": series.color, "size": (alone * 5).tolist(), "opacity": 1, "line": {"width": 0}}
+    return trace | {"mode": "lines+markers", "marker": dots}
+
+
+def _band(chart: Chart, series: Series, high: Array) -> list[dict[str, Any]]:
+    """An outline to fill for each stretch between gaps, and an unseen line that tells both ends on hovering."""
+    x, present = _positions(Column(chart.x_type, series.x)), np.isfinite(series.y)
+    lows, highs = _heights(series.y), _heights(high)
+    outline_x, outline_y = [], []
+    for start, end in np.flatnonzero(np.diff(present, prepend=False, append=False)).reshape(-1, 2).tolist():
+        outline_x += [*x[start:end], *reversed(x[start:end]), None]
+        outline_y += [*lows[start:end], *reversed(highs[start:end]), None]
+    shade = series.color + _BAND_OPACITY
+    shared = {"name": _text(series.label), "legendgroup": _text(series.label), "mode": "lines"}
+    # A band of one point has no area, and shows by its outline alone.
+    edge = {"width": 4 if _is_alone(series.y).any() else 0, "color": shade}
+    area = {"x": outline_x, "y": outline_y, "fill": "toself", "fillcolor": shade, "line": edge, "hoverinfo": "skip"}
+    ends = f"%{{y:{_format(series)}}} to %{{customdata:{_format(series)}}}"
+    hover = {"x": x, "y": lows, "customdata": highs, "hovertemplate": ends, "line": {"width": 0}, "showlegend": False}
+    return [shared | area | {"legendrank": _LAST_IN_LEGEND}, shared | hover]
+
+
+def _is_alone(y: Array) -> Array:
+    """The points between two gaps, which no line would show."""
+    present = np.concatenate([[False], np.isfinite(y), [False]])
+    return present[1:-1] & ~present[:-2] & ~present[2:]
+
+
+def _heights(y: Array) -> list[float | None]:
+    return np.where(np.isfinite(y), y, None).tolist()  # type: ignore[call-overload]
+
+
+def _format(series: Series) -> str:
+    return ".6~g" if series.style.precision is None else f".{series.style.precision}f"
 
 
 def _x_axis(chart: Chart) -> dict[str, Any]:
-    x = np.concatenate([series.x for series in chart.series])
+    x = chart.x
     axis = _axis(chart.x_label, x) | {"showgrid": chart.kind == "scatter"}
     if chart.kind == "barchart":
         # Bars are numbered and then renamed, since plotly would merge two of the same name.
@@ -86,8 +125,7 @@ def _x_axis(chart: Chart) -> dict[str, Any]:
 def _y_axis(chart: Chart) -> dict[str, Any]:
     units = {series.style.unit for series in chart.series}
     unit = units.pop() if len(units) == 1 else ""
-    y = np.concatenate([series.y for series in chart.series])
-    axis = _axis(chart.series[0].label if len(chart.series) == 1 else "", y)
+    axis = _axis(chart.y_label, chart.y)
     scale = {"type": "log", "minorloglabels": "none"} if chart.log_scale else {"type": "linear"}
     return axis | scale | {"ticksuffix": f" {_text(unit)}"}
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from envdiff.base.fits import Fit
 from envdiff.base.spelling import spell_all
-from envdiff.base.tiles import Tile
+from envdiff.base.tiles import Tile, TileItem
 from envdiff.base.values import Array, Column, Type
 from envdiff.display import fits
 from envdiff.display.printing import printable
@@ -43,7 +43,9 @@ def write_csv(outputs: Sequence[Tile | Fit], stream: TextIO) -> None:
 
 def _tile(tile: Tile) -> dict[str, Any]:
     columns = [
-        {"label": item.label, "type": str(item.column.type), "style": dict(item.style), "values": item.column}
+        {"label": item.label, "type": str(item.column.type), "style": dict(item.style)}
+        | ({} if item.role == "value" else {"role": item.role})
+        | {"values": item}
         for item in tile.items
     ]
     area = tile.area._asdict() if tile.area else None
@@ -74,10 +76,10 @@ def _finite(value: float | None) -> float | None:
 
 def _json_pieces(value: Any) -> Iterator[str]:
     """JSON in pieces, since `json.dump` would need each column whole, as a list, and is slow on it."""
-    if isinstance(value, Column):
+    if isinstance(value, TileItem):
         yield "["
         for position, chunk in enumerate(_chunks(value)):
-            yield ", " * bool(position) + json.dumps(_json_values(chunk))[1:-1]
+            yield ", " * bool(position) + json.dumps(_with_nulls(chunk))[1:-1]
         yield "]"
     elif isinstance(value, dict | list):
         named = isinstance(value, dict)
@@ -88,6 +90,13 @@ def _json_pieces(value: Any) -> Iterator[str]:
         yield "}" if named else "]"
     else:
         yield json.dumps(value, default=np.generic.item)
+
+
+def _with_nulls(item: TileItem) -> list[Any]:
+    values = _json_values(item.column)
+    return (
+        values if item.gaps is None else [None if gap else value for value, gap in zip(values, item.gaps, strict=True)]
+    )
 
 
 def _json_values(column: Column) -> list[Any]:
@@ -103,12 +112,12 @@ def _curves(fit: Fit) -> dict[str, Column]:
     curves = {fits.step_name(fit): np.arange(fit.epochs) + 1}
     curves |= {curve.name: curve.values for curve in fits.loss_curves(fit)}
     curves |= {f"metric {curve.name}": curve.values for curve in fits.metric_curves(fit)}
-    return {name: _numbers(values) for name, values in curves.items()}
+    return {name: Column(Type.NUMBER, values) for name, values in curves.items()}
 
 
-def _chunks(column: Column) -> Iterator[Column]:
-    return (column.take(slice(start, start + _CHUNK)) for start in range(0, len(column), _CHUNK))
+def _chunks(item: TileItem) -> Iterator[TileItem]:
+    return (item.take(slice(start, start + _CHUNK)) for start in range(0, len(item.column), _CHUNK))
 
 
-def _numbers(values: Array) -> Column:
-    return Column(Type.NUMBER, values)
+def _numbers(values: Array) -> TileItem:
+    return TileItem("", Column(Type.NUMBER, values))

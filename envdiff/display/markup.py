@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import html
+import json
 import re
 from collections.abc import Sequence
 
@@ -20,6 +21,11 @@ def note(text: str) -> str:
 def warning(message: str) -> str:
     with_code = re.sub("`([^`]+)`", r"<code>\1</code>", escaped(message))
     return f'<p class="warning">{with_code}</p>'
+
+
+def data_script(data: object) -> str:
+    text = json.dumps(data, separators=(",", ":")).replace("<", "\\u003c")
+    return f'<script type="application/json">{text}</script>'
 
 
 def table(header: Sequence[str], rows: Sequence[str]) -> str:

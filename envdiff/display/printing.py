@@ -34,6 +34,10 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
+def left_out(count: int, shown: int, noun: str) -> str:
+    return f"{counted(count, noun)}, {count - shown:,} not shown" if shown < count else ""
+
+
 def put(console: Console, renderable: RenderableType, width: int | None = None) -> None:
     """Prints, on a width that may exceed the console's, and draws in ASCII where the encoding calls for it."""
     segments = console.render(renderable, console.options.update(width=width or console.width))

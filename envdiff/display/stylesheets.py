@@ -57,9 +57,18 @@ code { padding: 1px 4px; border-radius: 4px; background: rgba(128, 136, 150, .14
 .fits summary .note { margin-left: 6px }
 .envdiff .fit .lines table { width: auto; min-width: min(420px, 100%) }
 .curves { display: grid; grid-template-columns: repeat(auto-fit, minmax(min(320px, 100%), 1fr)); gap: 0 24px }
-.chart { position: relative; flex: 1; min-height: 280px }
-.placed .chart { min-height: 190px }
+.envdiff section, .curves > div { container-type: inline-size }
+.chart { position: relative; flex: 1; min-height: clamp(280px, 50cqw, 460px) }
+.curves .chart { min-height: 220px }
+.sliced { display: flex; flex-direction: column; flex: 1 }
+nav { position: sticky; top: 0; z-index: 2000; display: flex; flex-wrap: wrap; gap: 8px 32px; padding: 8px;
+      background: var(--page) }
+.selector { display: flex; flex-wrap: wrap; align-items: center; gap: 6px; font-weight: 600 }
+.selector input, .selector button { padding: 5px 12px; font: inherit; color: inherit; background: var(--card);
+                                    border: 1px solid var(--rule); border-radius: 8px }
+.selector input { width: min(280px, 50vw); margin-left: 6px; font-weight: 400 }
+.selector button { cursor: pointer }
 .chart > div { position: absolute; inset: 0 }
-@media (max-width: 720px) { .placed { display: block } .placed .chart { min-height: 280px } }
-@media print { section { break-inside: avoid } .envdiff .lines { max-height: none } }
+@media (max-width: 720px) { .placed { display: block } }
+@media print { nav { position: static } section { break-inside: avoid } .envdiff .lines { max-height: none } }
 """

@@ -6,11 +6,12 @@ from rich.console import Console
 from rich.text import Text
 
 from envdiff.base.fits import Fit
+from envdiff.base.styles import style_of
 from envdiff.base.tiles import Tile
 from envdiff.display import fits
 from envdiff.display.cells import excerpt
 from envdiff.display.printing import literal, put, put_line
-from envdiff.display.styles import style_of
+from envdiff.display.slices import first_few, is_sliced
 from envdiff.display.tables import draw_table
 
 
@@ -18,10 +19,22 @@ def draw(output: Tile | Fit, console: Console) -> None:
     """Draws one output. A blank line follows all but bare values, which have no title."""
     if isinstance(output, Fit):
         _draw_fit(output, console)
+    elif is_sliced(output):
+        _draw_slices(output, console)
     else:
         _draw_tile(output, console)
+    for message in output.warnings:
+        put_line(console, Text.assemble("  ", ("warning", "bold yellow"), ": ", literal(message, console)))
     if isinstance(output, Fit) or output.title:
         console.line()
+
+
+def _draw_slices(tile: Tile, console: Console) -> None:
+    tiles, note = first_few(tile)
+    for each in tiles:
+        _draw_tile(each, console)
+    if note:
+        put_line(console, Text(note, "dim"))
 
 
 def _draw_tile(tile: Tile, console: Console) -> None:
@@ -59,8 +72,6 @@ def _draw_fit(fit: Fit, console: Console) -> None:
     values = [Text.assemble((curve.sparkline and f"{curve.sparkline}  ", "cyan"), curve.change) for curve in scores]
     _draw_pairs([curve.name for curve in scores], values, console)
     _draw_estimates(fit, console)
-    for message in fit.warnings:
-        put_line(console, Text.assemble("  ", ("warning", "bold yellow"), ": ", literal(message, console)))
 
 
 def _draw_estimates(fit: Fit, console: Console) -> None:

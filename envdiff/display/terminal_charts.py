@@ -9,7 +9,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from itertools import cycle
+from itertools import cycle, pairwise
 from typing import Any
 
 import numpy as np
@@ -19,26 +19,25 @@ from rich.console import Console
 from rich.text import Text
 
 from envdiff.base.spelling import spell
-from envdiff.base.tiles import Tile
+from envdiff.base.tiles import Tile, TileItem
 from envdiff.base.values import Array, Column, Type
-from envdiff.display.cells import texts
-from envdiff.display.charts import Chart, Series, chart_of
+from envdiff.display.cells import item_texts
+from envdiff.display.charts import Chart, Room, Series, chart_of
 from envdiff.display.printing import printable, put, shortened
 from envdiff.display.scales import round_steps, shares
 
-_HEIGHT = 18
+_HEIGHT = 20
 _NARROWEST, _WIDEST = 40, 110
-_MOST_POINTS = 4000
-_MOST_ROWS = 60
+_ROOM = Room(points=4000, bars=60, keys=8)
 _POINT_SYMBOLS, _BAR_SYMBOLS = "*o+x#@%=", "#=+o*x@%"
 _FIGURE_IN_USE = threading.Lock()  # plotext has one figure for the whole process
 
 
 def draw_chart(tile: Tile, console: Console, dot: str = "braille") -> None:
-    if not len(tile.items[0].column):
-        put(console, Text("0 lines", "dim"))
+    chart = chart_of(tile, _ROOM)
+    if not chart.series:
+        put(console, Text(chart.note, "dim"))
         return
-    chart = chart_of(tile, _MOST_POINTS, most_bars=max(_MOST_ROWS // max(len(tile.items) - 1, 1), 1))
     width = min(max(console.width, _NARROWEST), _WIDEST)
     symbols = _symbols(chart, dot, console)
     rows = _bars(chart, symbols, width, console) if chart.bars else _points(chart, symbols, width)
@@ -51,20 +50,45 @@ def draw_chart(tile: Tile, console: Console, dot: str = "braille") -> None:
 def _symbols(chart: Chart, dot: str, console: Console) -> list[str]:
     """Fine marks where they can be printed and colour can tell the series apart, else a character for each."""
     colored = console.color_system is not None and not console.no_color
-    if not console.options.ascii_only and (colored or len(chart.series) == 1):
-        return ["▇" if chart.bars else dot] * len(chart.series)
-    characters = cycle(_BAR_SYMBOLS if chart.bars else _POINT_SYMBOLS)
-    return [next(characters) for _ in chart.series]
+    is_fine = not console.options.ascii_only and (colored or sum(one.high is None for one in chart.series) == 1)
+    characters = _BAR_SYMBOLS if chart.bars else _POINT_SYMBOLS
+    in_turn, shades = cycle(characters), cycle(".:" if console.options.ascii_only else "░▒")
+
+    def symbol(series: Series) -> str:
+        if series.high is not None:
+            return next(shades)
+        if not is_fine:
+            return next(in_turn)
+        return "▇" if chart.bars else characters[series.dash % len(characters)] if series.dash else dot
+
+    return [symbol(series) for series in chart.series]
 
 
 def _points(chart: Chart, symbols: list[str], width: int) -> list[Text]:
     with _figure(width, _HEIGHT) as figure:
-        across = _axis(figure, "x", np.concatenate([one.x for one in chart.series]), chart.x_type, width // 14)
-        up = _axis(figure, "y", np.concatenate([one.y for one in chart.series]), Type.NUMBER, _HEIGHT // 3)
-        for series, symbol in zip(chart.series, symbols, strict=True):
-            signal = figure.signal(across(series.x), up(series.y), marker=_marker(series, symbol))
-            figure.draw(signal.lines(chart.kind != "scatter"))
+        across = _axis(figure, "x", chart.x, chart.x_type, width // 14)
+        up = _axis(figure, "y", chart.y, Type.NUMBER, _HEIGHT // 3)
+        bands_first = sorted(zip(chart.series, symbols, strict=True), key=lambda pair: pair[0].high is None)
+        for series, symbol in bands_first:
+            for part in _between_gaps(series):
+                x, y = across(part.x), up(part.y)
+                if part.high is not None:
+                    x, y = _hatching(x, y, up(part.high), width)
+                signal = figure.signal(x.tolist(), y.tolist(), marker=_marker(series, symbol))
+                figure.draw(signal.lines(chart.kind != "scatter" or part.high is not None))
         return _rows(figure)
+
+
+def _between_gaps(series: Series) -> list[Series]:
+    ends = [-1, *np.flatnonzero(np.isnan(series.y)).tolist(), len(series.y)]
+    return [series.take(slice(gap + 1, next_gap)) for gap, next_gap in pairwise(ends)]
+
+
+def _hatching(x: Array, low: Array, high: Array, width: int) -> tuple[Array, Array]:
+    """A line that fills a band, by going up and down at least once in each column."""
+    strokes = np.union1d(x, np.arange(x[0], x[-1], 1 / width))
+    edges = [np.interp(strokes, x, edge) for edge in (low, high, low)]
+    return strokes.repeat(len(edges)), np.column_stack(edges).ravel()
 
 
 def _bars(chart: Chart, symbols: list[str], width: int, console: Console) -> list[Text]:
@@ -75,16 +99,17 @@ def _bars(chart: Chart, symbols: list[str], width: int, console: Console) -> lis
         for name in chart.bars
         for position in range(count)
     ]
-    spelled = [texts(Column(Type.NUMBER, series.y), series.style) for series in chart.series]
+    items = [TileItem("", Column(Type.NUMBER, series.y), gaps=np.isnan(series.y)) for series in chart.series]
+    spelled = [item_texts(item, series.style, "") for item, series in zip(items, chart.series, strict=True)]
     values = [Text(printable(text, console.encoding)) for bar in zip(*spelled, strict=True) for text in bar]
     left, right = (max(text.cell_len for text in side) for side in (names, values))
-    heights = np.concatenate([[0.0], *(series.y for series in chart.series)])
+    heights = np.append(chart.y, 0)
     with _figure(max(width - left - right - 2, 10), len(names)) as figure:
         figure.axes(False)
         figure.ruler("x").lim(0, 1).ticks([])
         figure.ruler("y").lim(-0.5, len(names) - 0.5).alignment(lim="edge").direction(-1).ticks([])
         for position, (series, symbol) in enumerate(zip(chart.series, symbols, strict=True)):
-            for bar in np.flatnonzero(series.y).tolist():
+            for bar in np.flatnonzero(np.nan_to_num(series.y)).tolist():
                 ends = shares(np.array([0, series.y[bar]]), heights.min(), heights.max()).tolist()
                 figure.draw(figure.signal(ends, [bar * count + position] * 2, marker=_marker(series, symbol)).lines())
         pictures = _rows(figure)
@@ -111,17 +136,17 @@ def _figure(width: int, height: int) -> Iterator[Any]:
         yield plotext.figure.plot_size(width, height).theme("colorless")
 
 
-def _axis(figure: Any, name: str, values: Array, type_: Type, most_ticks: int) -> Callable[[Array], list[float]]:
+def _axis(figure: Any, name: str, values: Array, type_: Type, most_ticks: int) -> Callable[[Array], Array]:
     """Sets the ticks of an axis, and returns the function that places values on it."""
     low, high = values.min(), values.max()
     steps = round_steps(low, high, most_ticks, whole=bool(np.all(values == np.floor(values))))
     ticks = [step for step in steps if low <= step <= high]
     ticks = ticks if len(ticks) > 1 else sorted({low, high})
 
-    def place(values: Array) -> list[float]:
-        return shares(values, low, high).tolist()
+    def place(values: Array) -> Array:
+        return shares(values, low, high)
 
-    figure.ruler(name).lim(0, 1).ticks(place(np.array(ticks)), [spell(type_, tick) for tick in ticks])
+    figure.ruler(name).lim(0, 1).ticks(place(np.array(ticks)).tolist(), [spell(type_, tick) for tick in ticks])
     return place
 
 

@@ -3,58 +3,104 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from envdiff.base.errors import EnvdiffError
-from envdiff.base.tiles import Tile, TileItem
-from envdiff.base.values import Column
+from envdiff.base.tiles import BAND_ENDS, Tile, TileItem
+from envdiff.base.values import Array, Column, Type, scalar, zero
 from envdiff.check import tree
 from envdiff.evaluate.columns import Columns
-from envdiff.tables.keys import ordering, sort_key
-from envdiff.tables.schema import SCALAR, Table
+from envdiff.tables.keys import Groups, ordering, sort_key
+from envdiff.tables.schema import SCALAR, Table, variable
 
-
-def labelled(evaluator: Columns, items: Sequence[tree.Item], table: Table) -> dict[str, Column]:
-    """Each item on the kept lines. A label that is taken gets a number."""
-    columns: dict[str, Column] = {}
-    for item in items:
-        label = first_choice = evaluator.scalar(item.label)
-        number = 1
-        while label in columns:
-            number += 1
-            label = f"{first_choice} ({number})"
-        columns[label] = evaluator.store.visible(evaluator.finite(item.value, table)[0], table)
-    return columns
+if TYPE_CHECKING:
+    from envdiff.data.files import PendingWrites
 
 
 def make_tile(evaluator: Columns, show: tree.Show) -> Tile:
-    title, columns = evaluator.scalar(show.title), labelled(evaluator, show.items, show.table)
-    keys = [
-        sort_key(evaluator.store.visible(evaluator.vector(key, show.table), show.table), descends)
-        for key, descends in show.order
-    ]
-    if keys:
-        lines = ordering(keys)
-        columns = {label: column.take(lines) for label, column in columns.items()}
+    title, items = evaluator.scalar(show.title), _tile_items(evaluator, show.items, show.table)
+    slices = [item.column.values for item in items if item.role == "slice"]
+    if keys := slices + sort_keys(evaluator, show.order, show.table):
+        items = _on(items, ordering(keys))
     if show.limit:
-        limit = evaluator.scalar(show.limit)
-        if limit < 0 or not limit.is_integer():
-            raise EnvdiffError(f"The limit must be a whole number of at least 0, not {limit:g}.", show.limit.span)
-        columns = {label: column.take(slice(int(min(limit, len(column))))) for label, column in columns.items()}
+        items = _limited(items, _limit(evaluator, show.limit))
     if show.kind in ("linechart", "plot"):
-        lines = ordering([next(iter(columns.values())).values])
-        columns = {label: column.take(lines) for label, column in columns.items()}
+        axis = next(position for position, item in enumerate(items) if item.role == "value")
+        items = _on(items, ordering([item.column.values for item in items[: axis + 1]]))
     if show.kind == "assert":
-        columns = _asserted(show, title, columns)
-    styles = [item.style for item in show.items]
-    items = tuple(TileItem(*pair, style) for pair, style in zip(columns.items(), styles, strict=True))
-    return Tile(show.kind, title, items, show.area, show.style or {})
+        items = [_asserted(show, title, items[0])]
+    return Tile(show.kind, title, tuple(items), show.area, show.style or {}, show.warnings)
 
 
-def _asserted(show: tree.Show, title: str, columns: dict[str, Column]) -> dict[str, Column]:
-    [(label, column)] = columns.items()
-    if failures := int((~column.values).sum()):
+def write_tile(evaluator: Columns, path: tree.Expression, tile: Tile, pending: PendingWrites) -> None:
+    pending.add(evaluator.scalar(path), {item.label: item.column for item in tile.items}, path.span)
+
+
+def labelled(evaluator: Columns, items: Sequence[tree.Item], table: Table) -> dict[str, Column]:
+    return {item.label: item.column for item in _tile_items(evaluator, items, table)}
+
+
+def sort_keys(evaluator: Columns, order: Sequence[tuple[tree.Expression, bool]], table: Table) -> list[Array]:
+    """What `order by` sorts the kept lines by."""
+    return [sort_key(evaluator.store.visible(evaluator.vector(key, table), table), down) for key, down in order]
+
+
+def _tile_items(evaluator: Columns, items: Sequence[tree.Item], table: Table) -> list[TileItem]:
+    """Each item on the kept lines. A label that is taken gets a number."""
+    made: dict[str, TileItem] = {}
+    condition = None
+    for item in items:
+        first_choice, ending = evaluator.scalar(item.label), BAND_ENDS.get(item.role, "")
+        label, number = first_choice + ending, 1
+        while label in made:
+            number += 1
+            label = f"{first_choice} ({number}){ending}"
+        if item.role != "high":  # which shares the condition of the low end, draws included
+            condition = evaluator.finite(item.where, table)[0] if item.where else None
+        column = evaluator.store.visible(_only_where(evaluator, item.value, condition, table), table)
+        gaps = None if condition is None else ~evaluator.store.visible(condition, table).values
+        made[label] = TileItem(label, column, item.style, item.role, gaps)
+    return list(made.values())
+
+
+def _only_where(evaluator: Columns, value: tree.Expression, condition: Column | None, table: Table) -> Column:
+    """As `if condition then value else zero`, so that a fault in a gap is no error."""
+    if condition is None:
+        return evaluator.finite(value, table)[0]
+    span, tables, shown = value.span, () if table is SCALAR else (table,), variable(table, "#shown", Type.BOOLEAN)
+    case = (tree.Read(span, Type.BOOLEAN, tables, shown), value)
+    guarded = tree.Cases(span, value.type, tables, (case,), tree.Constant(span, value.type, (), zero(value.type)))
+    evaluator.locals[shown] = condition
+    column = evaluator.finite(guarded, table)[0]
+    del evaluator.locals[shown]
+    return column
+
+
+def _on(items: Sequence[TileItem], lines: Array | slice) -> list[TileItem]:
+    return [item.take(lines) for item in items]
+
+
+def _limit(evaluator: Columns, expression: tree.Expression) -> int:
+    limit = evaluator.scalar(expression)
+    if limit < 0 or not limit.is_integer():
+        raise EnvdiffError(f"The limit must be a whole number of at least 0, not {limit:g}.", expression.span)
+    return int(limit)
+
+
+def _limited(items: Sequence[TileItem], limit: int) -> list[TileItem]:
+    """The first lines of each slice."""
+    count, keys = len(items[0].column), [item.column.values for item in items if item.role == "slice"]
+    if not keys or limit >= count:
+        return _on(items, slice(min(limit, count)))
+    slices = Groups(keys)
+    return _on(items, np.arange(count) - slices.first_lines()[slices.codes] < limit)
+
+
+def _asserted(show: tree.Show, title: str, item: TileItem) -> TileItem:
+    holds = item.column.values if item.gaps is None else item.column.values | item.gaps
+    if failures := int((~holds).sum()):
         where = "" if show.table is SCALAR else f" on {failures:,} line(s) of `{show.table.name}`"
         raise EnvdiffError(f'The assertion "{title}" fails{where}.', show.items[0].value.span)
-    return {label: column.holding(np.ones(1, bool))}
+    return TileItem(item.label, scalar(Type.BOOLEAN, [True]), item.style)

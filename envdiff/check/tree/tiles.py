@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from envdiff.base.errors import Span
-from envdiff.base.tiles import Area
+from envdiff.base.tiles import Area, Role
 from envdiff.check.tree.expressions import Expression
 from envdiff.tables.schema import Table
 
@@ -14,6 +14,8 @@ class Item(NamedTuple):
     label: Expression
     value: Expression
     style: dict[str, str]
+    role: Role = "value"
+    where: Expression | None = None
 
 
 class Show(NamedTuple):
@@ -26,3 +28,5 @@ class Show(NamedTuple):
     style: dict[str, str] | None = None
     order: tuple[tuple[Expression, bool], ...] = ()
     limit: Expression | None = None
+    path: Expression | None = None  # of the option `write:`
+    warnings: tuple[str, ...] = ()

@@ -1,10 +1,12 @@
-"""The styles that are drawn. Any other style, and any value that makes no sense, is ignored."""
+"""The styles that are drawn. Any other style, and any value that makes no sense, is ignored with a warning."""
 
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
+from envdiff.base.errors import suggest
 from envdiff.base.tiles import Tile, TileItem
 
 COLORS = {
@@ -22,6 +24,8 @@ COLORS = {
     "black": "#000000",
 }
 _MOST_DECIMALS = 15
+_NAMES = ("precision", "unit", "color", "seriesColor")
+_LISTED = ", ".join(_NAMES)
 
 
 class Style(NamedTuple):
@@ -35,6 +39,17 @@ def style_of(tile: Tile, item: TileItem | None = None) -> Style:
     given = {**tile.style, **(item.style if item else {})}
     color = given.get("color", given.get("seriescolor", ""))
     return Style(_precision(given.get("precision", "")), given.get("unit", ""), _color(color.lower()))
+
+
+def style_mistakes(given: Mapping[str, str]) -> Iterator[str]:
+    for name, value in given.items():
+        if name not in map(str.lower, _NAMES):
+            yield f"The style `{name}` has no effect.{suggest(name, _NAMES) or f' The styles are {_LISTED}.'}"
+        elif name == "precision" and _precision(value) is None:
+            yield f"`precision` takes a whole number from 0 to {_MOST_DECIMALS}, so `{value}` has no effect."
+        elif name.endswith("color") and _color(value.lower()) is None:
+            hint = suggest(value, COLORS) or ' Give a name such as "blue", or "#rrggbb".'
+            yield f"`{value}` is not a colour, so it has no effect.{hint}"
 
 
 def series_color(position: int) -> str:
