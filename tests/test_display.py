@@ -17,6 +17,7 @@ from envdiff.base.styles import Style
 from envdiff.base.values import Column, Type
 from envdiff.display.cells import texts
 from envdiff.display.charts import Room, chart_of
+from envdiff.display.terminal import draw_all
 
 CURVES = ["linechart", "plot", "scatter"]
 
@@ -194,6 +195,25 @@ def test_a_short_newton_fit_shows_where_it_ended_and_how_sure_that_is():
         "",
     ]
     assert "█" in drawn(fit(np.arange(50), method="newton"))
+
+
+def test_the_runs_of_a_block_are_told_together():
+    sound = fit(method="newton", converged=True, estimates={"a": Estimate(2, 0.5)}, errors="robust")
+    doubtful = fit([3], method="newton", converged=False, findings=(Finding("runaway", "No minimum."),))
+    assert drawn([sound, tile("label"), doubtful], draw_all).splitlines() == [
+        "autodiff Sales (line 3): Newton, 2 runs, 1 converged, 1 not converged",
+        "  run  verdict        lines  iterations  loss        a",
+        "  1    converged      1,000           3     1  2 ± 0.5",
+        "  2    not converged  1,000           1     3         ",
+        "  ± is the standard error (robust)",
+        "  warning: Run 2: No minimum.",
+        "",
+        "Title",
+        "",
+    ]
+    screen = drawn([fit() for _ in range(99)] + [doubtful], draw_all)
+    assert "100 runs, 80 not shown" in screen
+    assert "Run 100: No minimum." in screen
 
 
 @pytest.mark.parametrize("loss", [[], [1], [1, np.inf], [1e308, -1e308], np.ones(100_000)])

@@ -12,9 +12,11 @@ import pytest
 from test_display import every_kind
 from test_display_data import fit, numbers, tile, words
 
+import envdiff
 from envdiff.base.fits import Estimate, Finding
 from envdiff.base.tiles import Area
 from envdiff.base.values import Type
+from envdiff.display import scripts, selectors
 from envdiff.display.page import fragment, page
 
 MARKUP = "</script><i>&lt;"
@@ -71,7 +73,48 @@ def test_only_charts_on_a_page_load_plotly(monkeypatch):
     assert "<script" not in light
 
 
-@pytest.mark.skipif(not shutil.which("chromium"), reason="no chromium on PATH")
+def in_browser(outputs, folder):
+    """The page once its scripts have run."""
+    if not shutil.which("chromium"):
+        pytest.skip("no chromium on PATH")
+    path = folder / "page.html"
+    path.write_text(page(outputs, "Report"), encoding="utf-8")
+    flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking"
+    flags += " --disable-component-update --disable-sync --dump-dom --virtual-time-budget=5000"
+    flags += " --no-sandbox" if hasattr(os, "geteuid") and os.geteuid() == 0 else ""
+    command = ["chromium", *flags.split(), f"--user-data-dir={folder / 'profile'}", path.as_uri()]
+    dom = subprocess.run(command, capture_output=True, encoding="utf-8", timeout=120, check=True).stdout
+    return dom.partition("<script>")[0]
+
+
+def test_one_search_turns_every_tile_of_the_dimension(tmp_path, monkeypatch):
+    script = f"""
+table T = extend.range(45)
+T.Name = "{MARKUP} \\{{T.N}}!"
+table Parts[part] = by T.Name
+show scalar "Thrice" slices: part with 3 * sum(T.N)
+show plot "Chart" slices: part with T.N, T.N as "y", band(0, T.N) as "{MARKUP}"
+where T.N < 3
+  show table "Few" slices: part with T.N"""
+    typing = (
+        """const box = document.querySelector("input"); box.value = "; 41!"; box.dispatchEvent(new Event("change"));"""
+    )
+    monkeypatch.setattr(scripts, "SLICES", scripts.SLICES + typing)
+    body = in_browser(envdiff.run(script).outputs, tmp_path)
+    assert [html.unescape(key) for key in re.findall('"key">(.*?)<', body)] == [f"{MARKUP} 41!"] * 3
+    assert re.findall('"(?:figure|note)">(.*?)</p>', body.partition("</nav>")[2]) == ["123", "0 lines"]
+    assert 'class="trace scatter' in body
+    assert "<i>" not in re.sub('"[^"]*"', "", body)
+
+
+@pytest.mark.parametrize(("limit", "most", "note"), [("MOST_SLICES", 3, "2 not"), ("MOST_CHARACTERS", 1, "4 not")])
+def test_slices_beyond_a_limit_are_counted(monkeypatch, limit, most, note):
+    outputs = envdiff.run('table T[t] = extend.range(5)\nshow scalar "" slices: t with T.N').outputs
+    assert "not shown" not in page(outputs, "")
+    monkeypatch.setattr(selectors, limit, most)
+    assert f"5 slices, {note} shown" in page(outputs, "")
+
+
 def test_a_browser_draws_every_chart(tmp_path):
     outputs = [
         tile("linechart", numbers("day", [1, 0], Type.DATE), numbers(MARKUP, [1, 2]), numbers("b", [2, 1])),
@@ -79,14 +122,7 @@ def test_a_browser_draws_every_chart(tmp_path):
         tile("scatter", numbers("x", []), numbers("y", [])),
         fit(metrics={"mae": np.ones(3)}, findings=(Finding("rising", "Up."),)),
     ]
-    path = tmp_path / "page.html"
-    path.write_text(page(outputs, "Report"), encoding="utf-8")
-    flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking"
-    flags += " --disable-component-update --disable-sync --dump-dom"
-    flags += " --no-sandbox" if hasattr(os, "geteuid") and os.geteuid() == 0 else ""
-    command = ["chromium", *flags.split(), f"--user-data-dir={tmp_path / 'profile'}", path.as_uri()]
-    dom = subprocess.run(command, capture_output=True, encoding="utf-8", timeout=120, check=True).stdout
-    body = dom.partition("<script>")[0]
+    body = in_browser(outputs, tmp_path)
     labels = [html.unescape(label) for label in re.findall(">([^<>]+)</text>", body)]
     assert (body.count('class="trace scatter'), body.count('class="trace bars')) == (4, 1)
     assert [labels.count(label) for label in (MARKUP, "same", "1970-01-02", "loss", "mae")] == [2, 2, 1, 1, 1]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 
 from envdiff.base.styles import style_of
@@ -50,7 +51,10 @@ def _table(tile: Tile, most_lines: int) -> str:
 
 
 def _figure(cells: ShownItem, tag: str) -> str:
-    return f'<{tag} class="figure"{_colored(cells.color)}>{escaped("".join(cells.texts))}</{tag}>'
+    text = "".join(cells.texts)
+    if cells.type is Type.NUMBER:  # from five digits on, so that a year stays as it is
+        text = re.sub(r"^-?\d{5,}", lambda whole: f"{int(whole[0]):,}", text)
+    return f'<{tag} class="figure"{_colored(cells.color)}>{escaped(text)}</{tag}>'
 
 
 def _aligned(cells: ShownItem) -> str:

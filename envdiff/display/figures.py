@@ -67,7 +67,7 @@ def _trace(chart: Chart, series: Series) -> dict[str, Any]:
         marker = {"color": series.color, "size": 7 if len(series.x) <= 500 else 4, "opacity": 0.65}
         return trace | {"mode": "markers", "marker": marker | {"symbol": series.dash}}
     trace["line"] = {"width": 2, "color": series.color, "dash": _DASHES[series.dash % len(_DASHES)]}
-    if len(series.x) <= _FEW_POINTS:
+    if all(len(each.x) <= _FEW_POINTS for each in chart.series):
         return trace | {"mode": "lines+markers"}
     if not (alone := _is_alone(series.y)).any():
         return trace | {"mode": "lines"}
@@ -133,7 +133,14 @@ def _y_axis(chart: Chart) -> dict[str, Any]:
 def _axis(label: str, values: Array) -> dict[str, Any]:
     exponents = "none" if 1e-4 <= np.abs(values).max() < 1e10 else "e"
     title = {"text": _text(label), "standoff": 10}
-    return {"title": title, "automargin": True, "gridcolor": _GRID, "zerolinecolor": _GRID, "exponentformat": exponents}
+    return {
+        "title": title,
+        "automargin": True,
+        "gridcolor": _GRID,
+        "zerolinecolor": _GRID,
+        "ticklabelstandoff": 4,
+        "exponentformat": exponents,
+    }
 
 
 def _positions(x: Column) -> list[Any]:

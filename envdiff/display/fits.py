@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections import Counter
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -105,8 +107,17 @@ def verdict(fit: Fit) -> str:
     return _VERDICTS[fit.converged]
 
 
+def verdicts(several: Sequence[Fit]) -> str:
+    counts = Counter(map(verdict, several))
+    return ", ".join(name if count == len(several) else f"{count:,} {name}" for name, count in counts.items())
+
+
+def method(fit: Fit) -> str:
+    return _METHODS[fit.method]
+
+
 def description(fit: Fit) -> str:
-    facts = [_METHODS[fit.method], f"{counted(fit.epochs, step_name(fit))} on {counted(fit.training_lines, 'line')}"]
+    facts = [method(fit), f"{counted(fit.epochs, step_name(fit))} on {counted(fit.training_lines, 'line')}"]
     if fit.validation_lines:
         facts.append(f"{fit.validation_lines:,} held out")
     return ", ".join([*facts, verdict(fit)])

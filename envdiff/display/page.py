@@ -13,8 +13,9 @@ from envdiff.base.fits import Fit
 from envdiff.base.tiles import CHARTS, Area, Tile
 from envdiff.display import cards, figures, scripts, stylesheets
 from envdiff.display.charts import Chart, Room, chart_of, fit_charts
-from envdiff.display.fit_cards import by_block, fit_card, fit_section
+from envdiff.display.fit_cards import fit_card, fit_section
 from envdiff.display.markup import data_script, escaped, note, warning
+from envdiff.display.repeats import gathered
 from envdiff.display.selectors import Selectors
 from envdiff.display.slices import first_few, is_sliced
 
@@ -29,7 +30,7 @@ def page(outputs: Sequence[Tile | Fit], title: str) -> str:
     taken: set[tuple[int, int]] = set()
     tiles = [output for output in outputs if isinstance(output, Tile)]
     for tile in tiles:
-        card = cards.heading(tile) + (selectors.sliced(tile, _body) if is_sliced(tile) else _body(tile))
+        card = selectors.sliced(tile, _body) if is_sliced(tile) else cards.heading(tile) + _body(tile)
         if tile.area and (place := _claim(tile.area, taken)):
             placed.append(f'<section class="{tile.kind}" style="{place}">{card}</section>')
         else:
@@ -60,12 +61,7 @@ def page(outputs: Sequence[Tile | Fit], title: str) -> str:
 
 def fragment(outputs: Sequence[Tile | Fit]) -> str:
     """Outputs in script order, with no script: charts are those of the terminal."""
-    blocks = {runs[0]: runs for runs in by_block([output for output in outputs if isinstance(output, Fit)])}
-    contents = [
-        fit_card(blocks[output]) if isinstance(output, Fit) else _light_card(output)
-        for output in outputs
-        if isinstance(output, Tile) or output in blocks
-    ]
+    contents = [_light_card(each) if isinstance(each, Tile) else fit_card(each) for each in gathered(outputs)]
     sections = "".join(f"<section>{card}</section>" for card in contents)
     # The two other classes keep a notebook from reading `$` as the start of a formula.
     return f'<div class="envdiff tex2jax_ignore mathjax_ignore"><style>{stylesheets.CARDS}</style>{sections}</div>'

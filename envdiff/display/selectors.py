@@ -8,6 +8,7 @@ import json
 from collections.abc import Callable
 
 from envdiff.base.tiles import Tile
+from envdiff.display.cards import heading
 from envdiff.display.markup import data_script, escaped, note
 from envdiff.display.slices import slices_of
 
@@ -21,10 +22,10 @@ class Selectors:
         self._positions: dict[str, dict[str, int]] = {}  # of each slice in its dimension's selector
 
     def sliced(self, tile: Tile, body_of: Callable[[Tile], str]) -> str:
-        """The body of a card, which the selector fills."""
+        """A card, whose body the selector fills."""
         slices = slices_of(tile, MOST_SLICES)
         if not slices.total:
-            return note("0 slices")
+            return heading(tile) + note("0 slices")
         bodies, characters = [], 0
         for each in slices.tiles:
             bodies.append(body_of(each))
@@ -38,9 +39,9 @@ class Selectors:
             "perPacket": _PER_PACKET,
             "absent": note("not among the slices shown" if slices.note else "0 lines"),
         }
-        key = f'<p class="note">{escaped(slices.dimension)}: <span class="key"></span></p>'
         view = f'<div class="sliced" data-selector="slices-{list(self._positions).index(slices.dimension)}"></div>'
-        return key + view + data_script(data) + note(slices.note)
+        header = f'<header>{heading(tile)}<span class="key"></span></header>'
+        return header + view + data_script(data) + note(slices.note)
 
     def html(self) -> str:
         selectors = []

@@ -38,6 +38,7 @@ a { color: #2f6fde }
                    min-height: calc(var(--rows, 0) * 88px - 16px); padding: 16px 20px; background: var(--card);
                    border: 1px solid var(--rule); border-radius: 10px; box-shadow: 0 1px 2px rgba(16, 24, 40, .05) }
 .envdiff .scalar, .envdiff .assert { flex-basis: 200px }
+.envdiff .linechart { flex-basis: 640px }
 .envdiff .fit, .envdiff .label, .envdiff .markdown { flex-basis: 100% }
 .envdiff .label { justify-content: flex-end; padding: 12px 0 0; background: none; border: 0; box-shadow: none }
 .envdiff .label h2 { margin: 0; font-size: 19px }
@@ -56,10 +57,14 @@ code { padding: 1px 4px; border-radius: 4px; background: rgba(128, 136, 150, .14
 .fits summary { margin: 8px; font-size: 15px; font-weight: 600; cursor: pointer }
 .fits summary .note { margin-left: 6px }
 .envdiff .fit .lines table { width: auto; min-width: min(420px, 100%) }
-.curves { display: grid; grid-template-columns: repeat(auto-fit, minmax(min(320px, 100%), 1fr)); gap: 0 24px }
+.curves { display: grid; grid-template-columns: repeat(auto-fit, minmax(min(320px, 100%), 560px));
+          gap: 0 24px; margin-top: 12px }
 .envdiff section, .curves > div { container-type: inline-size }
-.chart { position: relative; flex: 1; min-height: clamp(280px, 50cqw, 460px) }
+.chart { position: relative; flex: 1; min-height: clamp(300px, 56cqw, 460px) }
 .curves .chart { min-height: 220px }
+.chart .modebar { top: -26px !important }
+.envdiff header { display: flex; flex-wrap: wrap; align-items: baseline; gap: 0 10px }
+.key { margin-bottom: 8px; padding: 1px 8px; border-radius: 6px; font-size: 12.5px; background: #2f6fde1f }
 .sliced { display: flex; flex-direction: column; flex: 1 }
 nav { position: sticky; top: 0; z-index: 2000; display: flex; flex-wrap: wrap; gap: 8px 32px; padding: 8px;
       background: var(--page) }

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from rich.console import Console
 from rich.text import Text
 
@@ -11,8 +13,21 @@ from envdiff.base.tiles import Tile
 from envdiff.display import fits
 from envdiff.display.cells import excerpt
 from envdiff.display.printing import literal, put, put_line
+from envdiff.display.repeats import gathered, repeats_of
 from envdiff.display.slices import first_few, is_sliced
 from envdiff.display.tables import draw_table
+
+_MOST_RUNS = 20
+
+
+def draw_all(outputs: Sequence[Tile | Fit], console: Console) -> None:
+    for each in gathered(outputs):
+        if isinstance(each, Tile):
+            draw(each, console)
+        elif len(each) == 1:
+            draw(each[0], console)
+        else:
+            _draw_repeats(each, console)
 
 
 def draw(output: Tile | Fit, console: Console) -> None:
@@ -23,15 +38,15 @@ def draw(output: Tile | Fit, console: Console) -> None:
         _draw_slices(output, console)
     else:
         _draw_tile(output, console)
-    for message in output.warnings:
-        put_line(console, Text.assemble("  ", ("warning", "bold yellow"), ": ", literal(message, console)))
+    _draw_warnings(output.warnings, console)
     if isinstance(output, Fit) or output.title:
         console.line()
 
 
 def _draw_slices(tile: Tile, console: Console) -> None:
     tiles, note = first_few(tile)
-    for each in tiles:
+    for position, each in enumerate(tiles):
+        console.line(position > 0 and tile.kind != "scalar")
         _draw_tile(each, console)
     if note:
         put_line(console, Text(note, "dim"))
@@ -71,15 +86,31 @@ def _draw_fit(fit: Fit, console: Console) -> None:
     scores = fits.scores(fit)
     values = [Text.assemble((curve.sparkline and f"{curve.sparkline}  ", "cyan"), curve.change) for curve in scores]
     _draw_pairs([curve.name for curve in scores], values, console)
-    _draw_estimates(fit, console)
+    _draw_rows(fits.estimate_rows(fit), console, texts=1)
 
 
-def _draw_estimates(fit: Fit, console: Console) -> None:
-    rows = [[literal(text, console) for text in row] for row in fits.estimate_rows(fit)]
+def _draw_repeats(runs: Sequence[Fit], console: Console) -> None:
+    repeats = repeats_of(runs, _MOST_RUNS)
+    put_line(console, Text.assemble(literal(fits.heading(runs[0]), console, "bold"), ": ", repeats.description))
+    _draw_rows(repeats.rows, console, texts=2)
+    if repeats.note:
+        put_line(console, Text(f"  {repeats.note}", "dim"))
+    _draw_warnings(repeats.warnings, console)
+    console.line()
+
+
+def _draw_warnings(messages: Sequence[str], console: Console) -> None:
+    for message in messages:
+        put_line(console, Text.assemble("  ", ("warning", "bold yellow"), ": ", literal(message, console)))
+
+
+def _draw_rows(table: Sequence[Sequence[str]], console: Console, texts: int) -> None:
+    """The first row is the header. So many columns hold text, and the others numbers."""
+    rows = [[literal(text, console) for text in row] for row in table]
     for column, cells in enumerate(zip(*rows, strict=True)):
         width = max(cell.cell_len for cell in cells)
         for cell in cells:
-            cell.align("right" if column else "left", width)
+            cell.align("left" if column < texts else "right", width)
     for position, row in enumerate(rows):
         put_line(console, Text.assemble("  ", Text("  ").join(row), style="" if position else "dim"))
 

@@ -120,12 +120,19 @@ def _bars(chart: Chart, symbols: list[str], width: int, console: Console) -> lis
 
 
 def _legend(chart: Chart, symbols: list[str], console: Console) -> Text:
-    legend = Text()
+    """Lines break between entries."""
+    entries = []
     for series, symbol in zip(chart.series, symbols, strict=True):
         name = f"{series.label} ({series.style.unit})" if series.style.unit else series.label
-        legend.append("•" if symbol == "braille" else symbol, series.color)
-        legend.append(f" {printable(name, console.encoding)}  ")
-    return legend.append(f"by {printable(chart.x_label, console.encoding)}", "dim")
+        mark = "•" if symbol == "braille" else symbol
+        entries.append(Text.assemble((mark, series.color), f" {printable(name, console.encoding)}"))
+    rows = [entries[0]]
+    for entry in [*entries[1:], Text(f"by {printable(chart.x_label, console.encoding)}", "dim")]:
+        if rows[-1].cell_len + len("  ") + entry.cell_len > console.width:
+            rows.append(entry)
+        else:
+            rows[-1] = Text.assemble(rows[-1], "  ", entry)
+    return Text("\n").join(rows)
 
 
 @contextmanager

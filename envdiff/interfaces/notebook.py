@@ -11,7 +11,7 @@ from rich.console import Console
 
 from envdiff.base.errors import EnvdiffError, suggest
 from envdiff.display.printing import printable
-from envdiff.display.terminal import draw
+from envdiff.display.terminal import draw_all
 from envdiff.interfaces.api import Session, compile
 from envdiff.interfaces.outputs import html_of
 from envdiff.interfaces.result import Result
@@ -63,6 +63,5 @@ class CellMagic:
 def _text(result: Result) -> str:
     stream = io.StringIO()
     console = Console(file=stream, width=100, color_system=None, force_jupyter=False)
-    for output in result.outputs:
-        draw(output, console)
+    draw_all(result.outputs, console)
     return stream.getvalue().rstrip()
