@@ -56,12 +56,12 @@ def all_columns(scope: Scope, table: Table, span: Span) -> list[tree.Item]:
 
 def key_item(scope: Scope, key: Variable, role: Role, span: Span, grouped_by: tree.Expression | None) -> tree.Item:
     """A key that the tile needs and the script did not list."""
-    key_as_named = (grouped_by and column_read(grouped_by)) or key
-    names = {column: name for name, column in scope.schema.listed_columns(key_as_named.table).items()}
-    if key_as_named in names or grouped_by is None:
-        label: tree.Expression = constant(span, Type.TEXT, names.get(key_as_named, key.table.name))
+    named = key if grouped_by is None else column_read(grouped_by)
+    names = {column: name for name, column in scope.schema.listed_columns((named or key).table).items()}
+    if named is not None and named in names:
+        label: tree.Expression = constant(span, Type.TEXT, names[named])
     else:
-        label = header(grouped_by)
+        label = header(grouped_by) if grouped_by else constant(span, Type.TEXT, key.table.name)
     return tree.Item(label, read(scope, key, span), {}, role)
 
 

@@ -48,8 +48,27 @@ def lines_of(scope: Scope, show: ast.Show, values: Sequence[tree.Expression], sl
 
 def aggregated(value: tree.Expression) -> list[Table]:
     """The tables that a value aggregates into the tile's lines."""
-    aggregates = (node for node in ast.nodes_of(value) if isinstance(node, tree.Aggregate))
-    return [each.source for each in aggregates if not (each.by or each.runs)]
+    return [each.source for each in _plain_aggregates(value)]
+
+
+def refuse_totals_across_slices(
+    scope: Scope, show: ast.Show, items: Sequence[tree.Item], slices: ast.Expression
+) -> None:
+    """An aggregate that cannot go into the tile's lines spans all slices, which a reader of one would not guess."""
+    sliced = _dimension(scope, slices)
+    explicit = [node.span for node in ast.nodes_of(show) if isinstance(node, ast.Into)]
+    for total in _plain_aggregates(tuple((item.value, item.where) for item in items)):
+        is_explicit = any(span.start <= total.span.start < span.end for span in explicit)
+        if total.target is SCALAR and covers(scope, (total.source,), sliced) and not is_explicit:
+            raise EnvdiffError(
+                f"Is this for one slice or for all? Write `({total.span.text} into {sliced.name})` for each slice's, "
+                "or `into Scalar` for that of all.",
+                total.span,
+            )
+
+
+def _plain_aggregates(checked: object) -> list[tree.Aggregate]:
+    return [node for node in ast.nodes_of(checked) if isinstance(node, tree.Aggregate) and not (node.by or node.runs)]
 
 
 def on_lines(scope: Scope, value: tree.Expression, lines: Lines) -> tree.Expression:
@@ -86,10 +105,10 @@ def _groups(scope: Scope, show: ast.Show, sliced: Table, sources: Sequence[Table
 
 
 def _calendar_upstream(scope: Scope, sources: Sequence[Table]) -> Table | None:
-    """The finest of `Day`, `Week` and `Month` that one of these tables is downstream of."""
-    reaches = scope.schema.links.reaches
-    upstream = (each for each in scope.schema.calendar for source in sources if reaches(source, each))
-    return next((each for each in upstream if each not in sources), None)
+    """The finest of `Day`, `Week` and `Month` that is upstream of one of these tables, themselves aside."""
+    calendar, reaches = scope.schema.calendar, scope.schema.links.reaches
+    others = [source for source in sources if source not in calendar]
+    return next((each for each in calendar for source in others if reaches(source, each)), None)
 
 
 def _for_each_slice(scope: Scope, table: Table, sliced: Table, span: Span) -> tuple[Table, tree.Make | None]:

@@ -15,7 +15,7 @@ from envdiff.check.items import all_columns, column_read, key_item
 from envdiff.check.items import check_items as check_items
 from envdiff.check.relations import common_table, require_within
 from envdiff.check.scope import Scope, checks, constant
-from envdiff.check.tile_lines import Lines, lines_of, on_lines
+from envdiff.check.tile_lines import Lines, lines_of, on_lines, refuse_totals_across_slices
 from envdiff.syntax import ast
 from envdiff.syntax.unsupported import refuse_if_unsupported
 from envdiff.tables.schema import SCALAR
@@ -47,6 +47,8 @@ def _show(show: ast.Show, scope: Scope) -> list[tree.Statement]:
     order = tuple((on_lines(inside, key, lines), down) for each, down in show.order_by for key in inside.keys(each))
     for key, _ in order:
         require_within(scope, key, lines.table, "This tile's order")
+    if "slices" in options:
+        refuse_totals_across_slices(scope, show, items, options["slices"])
     _require_shape(kind, items, lines, span)
     if kind in SERIES_CHARTS:
         items = chart_items(scope, kind, items, lines, span)
@@ -104,10 +106,10 @@ def _path(scope: Scope, path: ast.Expression, items: Sequence[tree.Item]) -> tre
 
 
 def _with_slice_keys(scope: Scope, kind: str, items: list[tree.Item], lines: Lines, span: Span) -> list[tree.Item]:
-    """The keys come first. A table that lists one, beside other columns, does not get it twice."""
+    """The keys come first. A table or summary that lists one, beside other items, does not get it twice."""
     keys = [key_item(scope, key, "slice", span, (lines.group_keys or {}).get(key)) for key in lines.slice_keys]
     others = [item for item in items if item.where or column_read(item.value) not in lines.slice_keys]
-    return keys + (others if others and kind == "table" else items)
+    return keys + (others if others and kind in ("table", "summary") else items)
 
 
 def _require_shape(kind: str, items: Sequence[tree.Item], lines: Lines, span: Span) -> None:
