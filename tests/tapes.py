@@ -48,6 +48,31 @@ def higher_derivatives(function, arguments, *along, engine="python"):
     return [arrays[results[each]][0] if each in results else 0.0 for each in buffers]
 
 
+def derivative_tables(function, example, count, engine):
+    """A function from arguments to their second and third derivatives in the first `count`, as a matrix and a cube."""
+    gradient, arrays, buffers, _ = _recorded(function, example)
+    shadows = gradient.shadows
+    first = direction_for(*shadows, *shadows.values())
+    second = direction_for(*shadows, *shadows.values(), *(first[each] for each in shadows.values()))
+    arrays |= {each: np.zeros(1) for each in (*shadows.values(), *first.values(), *second.values())}
+    run = Kernel(with_tangents(with_tangents(gradient.tape, [first]), [second]), engine).runner(arrays)
+
+    @np.errstate(all="ignore")
+    def tables(arguments):
+        matrix, cube = np.zeros((count,) * 2), np.zeros((count,) * 3)
+        for buffer, value in zip(buffers, arguments, strict=True):
+            arrays[buffer][0] = value
+        for i, j in np.ndindex(count, count):
+            for each in (*first.values(), *second.values()):
+                arrays[each][0] = each in (first[buffers[i]], second[buffers[j]])
+            run()
+            results = [first[shadows[each]] for each in buffers[:count]]
+            matrix[i], cube[i, j] = ([arrays[each][0] for each in row] for row in (results, map(second.get, results)))
+        return matrix, cube
+
+    return tables
+
+
 @np.errstate(all="ignore")
 def map_on_tape(function, *arrays, engine="native"):
     """Applies the function line by line, in a loop that the native engine puts in lanes."""

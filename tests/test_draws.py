@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 import pytest
-from scipy import stats
+from scipy import special, stats
 from tapes import map_on_tape, value_and_gradient
 
 from envdiff.library import FUNCTIONS
@@ -52,6 +52,12 @@ def assert_counts_follow(counts, law):
         ("uniform", [-2, 5], stats.uniform(-2, 7)),
         ("logLogistic", [6, 3], stats.fisk(3, scale=6)),
         ("logLogistic", [0.1, 0.4], stats.fisk(0.4, scale=0.1)),
+        ("gamma", [6, 2.5], stats.gamma(2.5, scale=2.4)),
+        ("gamma", [2, 0.1], stats.gamma(0.1, scale=20)),
+        ("logNormal", [1, 0.5], stats.lognorm(0.5, scale=math.e)),
+        ("studentT", [1, 2, 4.5], stats.t(4.5, 1, 2)),
+        ("studentT", [0, 1, 0.8], stats.t(0.8)),
+        ("weibull", [30, 1.7], stats.weibull_min(1.7, scale=30)),
     ],
 )
 def test_continuous_laws(name, arguments, law):
@@ -66,6 +72,11 @@ def test_continuous_laws(name, arguments, law):
     [
         ("integer", [6], stats.randint(1, 7)),
         ("binomial", [0.3], stats.bernoulli(0.3)),
+        ("bernoulliLogit", [-1], stats.bernoulli(special.expit(-1))),
+        *[
+            ("binomialLogit", [logit, n], stats.binom(n, special.expit(logit)))
+            for logit, n in [(0.3, 3), (0, 19), (0, 20), (-2, 90), (3, 5000), (-20, 1e9), (1, 1e9)]
+        ],
         *[("poisson", [mean], stats.poisson(mean)) for mean in (0.01, 1, 9.99, 10, 37.5, 1e4, 1e9)],
         *[
             ("negativeBinomial", arguments, negative_binomial(*arguments))
@@ -95,6 +106,8 @@ def test_zero_inflation_adds_zeros_and_leaves_the_rest():
         ("binomial", [0], False),
         ("binomial", [1], True),
         ("poisson", [0], 0),
+        ("binomialLogit", [2, 0], 0),
+        ("binomialLogit", [800, 7], 7),
         ("negativeBinomial", [0, 2], 0),
         ("negativeBinomial", [5, 2, 1], 0),
     ],
@@ -114,6 +127,9 @@ MIXED = [
     ("poisson", [MEANS]),
     ("negativeBinomial", [MEANS, DISPERSIONS, np.full(105, 0.2)]),
     ("logLogistic", [DISPERSIONS, MEANS + 1]),
+    ("binomialLogit", [np.log(DISPERSIONS) - 1, np.ceil(MEANS)]),
+    ("gamma", [DISPERSIONS, MEANS + 0.5]),
+    ("studentT", [MEANS, DISPERSIONS, MEANS + 1]),
 ]
 
 
@@ -134,7 +150,7 @@ def test_scalars_and_columns_mix():
 
 
 @pytest.mark.parametrize("engine", ["python", "native"])
-def test_gradient_flows_through_normal_and_uniform_only(engine):
+def test_gradient_flows_only_where_a_fixed_law_is_transformed(engine):
     def run(name, *arguments):
         compute = form(name, arguments).compute
         return value_and_gradient(lambda *nodes: compute(nodes[0].builder.constant(7), *nodes), arguments, engine)
@@ -143,6 +159,12 @@ def test_gradient_flows_through_normal_and_uniform_only(engine):
     assert gradient == pytest.approx([1, (value - 1) / 2])
     value, gradient = run("uniform", 1.0, 5.0)
     assert gradient == pytest.approx([(5 - value) / 4, (value - 1) / 4])
+    value, gradient = run("gamma", 6.0, 2.5)
+    assert gradient == pytest.approx([value / 6, 0])
+    value, gradient = run("studentT", 1.0, 2.0, 4.0)
+    assert gradient == pytest.approx([1, (value - 1) / 2, 0])
+    value, gradient = run("weibull", 30.0, 2.0)
+    assert gradient == pytest.approx([value / 30, -value * math.log(value / 30) / 2])
     for name, *arguments in [("integer", 9), ("poisson", 30), ("negativeBinomial", 30, 2, 0), ("logLogistic", 6, 3)]:
         value, gradient = run(name, *arguments)
         assert value == pytest.approx(draw(name, *arguments, streams=np.int64(7)))

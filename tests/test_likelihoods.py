@@ -7,9 +7,10 @@ import mpmath
 import numpy as np
 import pytest
 from mpmath import mpf
+from scipy import special
 from tapes import map_on_tape, value_and_gradient
 
-from envdiff.library import FUNCTIONS, likelihoods
+from envdiff.library import FUNCTIONS, densities, gaussian, likelihoods
 from envdiff.library.gamma import log_gamma
 from envdiff.library.logistic import sigmoid, softplus
 from envdiff.tape.builder import Builder
@@ -169,23 +170,108 @@ def test_impossible_counts_give_minus_infinity(engine, k):
 
 def test_log_logistic():
     axes = [0.01, 6], [0.2, 1, 3, 400], [1e-100, 4.5, 6, 1e100]
-    check(likelihoods.log_logistic, exact_log_logistic, grid(*axes), 2)
-    check(likelihoods.censored_log_logistic, exact_log_logistic, grid(*axes, [False, True]), 2)
+    check(densities.log_logistic, exact_log_logistic, grid(*axes), 2)
+    check(densities.censored_log_logistic, exact_log_logistic, grid(*axes, [False, True]), 2)
 
 
 def test_censored_tails_keep_their_digits():
     cases = grid([6], [0.5, 3], [1e-20, 0.1, 1e3, 1e40], [True])
-    check(likelihoods.censored_log_logistic, exact_log_logistic, cases, 3, floor=0)
+    check(densities.censored_log_logistic, exact_log_logistic, cases, 3, floor=0)
 
 
 @pytest.mark.parametrize("engine", ENGINES)
 def test_a_lower_bound_of_zero_says_nothing(engine):
-    assert value_and_gradient(likelihoods.censored_log_logistic, [6.0, 3.0, 0.0, True], engine) == (0, [0, 0, 0, 0])
+    assert value_and_gradient(densities.censored_log_logistic, [6.0, 3.0, 0.0, True], engine) == (0, [0, 0, 0, 0])
+
+
+def exact_binomial(logit, n, k):
+    return mpmath.log(mpmath.binomial(n, k)) + k * logit - n * mpmath.log1p(mpmath.exp(logit))
+
+
+def exact_bernoulli(logit, happened):
+    return -mpmath.log1p(mpmath.exp(-logit if happened else logit))
+
+
+def exact_gamma(mean, shape, x):
+    return shape * (mpmath.log(shape * x / mean) - x / mean) - mpmath.loggamma(shape) - mpmath.log(x)
+
+
+def exact_log_normal(mu, sigma, x):
+    return mpmath.log(mpmath.npdf(mpmath.log(x), mu, sigma) / x)
+
+
+def exact_student(mu, scale, degrees, x):
+    height = mpmath.loggamma((degrees + 1) / 2) - mpmath.loggamma(degrees / 2) - mpmath.log(degrees * mpmath.pi) / 2
+    return height - mpmath.log(scale) - (degrees + 1) / 2 * mpmath.log1p(((x - mu) / scale) ** 2 / degrees)
+
+
+def exact_weibull(scale, shape, x, is_lower_bound=False):
+    return (0 if is_lower_bound else mpmath.log(shape / scale * (x / scale) ** (shape - 1))) - (x / scale) ** shape
+
+
+def exact_log_cdf(x):
+    return mpmath.log(mpmath.ncdf(x)) if x < 0 else mpmath.log1p(-mpmath.ncdf(-x))
+
+
+def exact_quantile(p):
+    return mpmath.findroot(lambda x: exact_log_cdf(x) - mpmath.log(p), special.ndtri(float(p)))
+
+
+def test_logits_keep_their_digits_in_both_tails():
+    logits = [-200, -40, -1, 0, 1e-9, 3, 40, 200]
+    check(likelihoods.bernoulli_logit, exact_bernoulli, grid(logits, [False, True]), 1, 1e-15, floor=0)
+    counts = [(0, 0), (1, 0), (1, 1), (12, 5), (12, 12), (700, 1), (700, 699), (1e4, 5001)]
+    cases = [(float(logit), float(n), float(k)) for logit in logits for n, k in counts]
+    check(likelihoods.binomial_logit, exact_binomial, cases, 1, 1e-12, floor=0)
+
+
+def test_gamma_up_to_huge_shapes():
+    check(densities.gamma, exact_gamma, grid([1e-6, 6], [1e-8, 0.5, 1, 2.5, 4, 1e9], [1e-30, 4, 6, 1e9]), 2)
+
+
+def test_log_normal():
+    check(densities.log_normal, exact_log_normal, grid([-3, 40], [1e-3, 2], [1e-30, 1, 4, 1e200]), 3)
+
+
+def test_student_up_to_the_normal_limit():
+    cases = grid([1], [1e-3, 2], [0.01, 1, 4.5, 8, 33, 1e4, 1e14], [1, 1.0003, -7, 1e40])
+    check(densities.student, exact_student, cases, 4)
+    check(densities.student, exact_student, grid([0], [1], [1e6, 1e14], [0.5, 3]), 4, floor=0)
+
+
+def test_weibull():
+    axes = [0.01, 30], [0.2, 1, 1.7, 9], [1e-20, 12, 30, 1e9]
+    check(densities.weibull, exact_weibull, grid(*axes), 2)
+    check(densities.censored_weibull, exact_weibull, grid(*axes, [True]), 3, floor=0)
+    assert value_and_gradient(densities.censored_weibull, [6.0, 0.5, 0.0, True]) == (0, [0, 0, 0, 0])
+
+
+def test_the_normal_law_keeps_its_digits_in_both_tails():
+    points = [-37.1, -20.3, -5, -1.3, -1e-9, 0, 1e-9, 0.4, 2, 8.2, 17.7]
+    check(gaussian.normal_cdf, mpmath.ncdf, grid(points), 1, 2e-15, floor=0)
+    check(gaussian.normal_log_cdf, exact_log_cdf, grid([-1e9, -300, *points, 37.1]), 1, 2e-15, floor=0)
+    assert gaussian.normal_cdf(np.array([-np.inf, -1e300, 0, 1e300, np.inf])).tolist() == [0, 0, 0.5, 1, 1]
+
+
+def test_normal_quantiles():
+    tails = np.concatenate([np.geomspace(5e-324, 0.4, 300), np.linspace(0.4, 0.5, 300), [0.5 - 1e-12]])
+    p = np.concatenate([tails, 1 - tails[tails > 1e-16]])
+    for values in (gaussian.normal_quantile(p), map_on_tape(gaussian.normal_quantile, p)):
+        np.testing.assert_allclose(values, special.ndtri(p), rtol=2e-14)
 
 
 @pytest.mark.parametrize(
     ("name", "arguments", "culprit"),
     [
+        ("loglikelihood.binomialLogit", [0, 2.5, 1], "trials must"),
+        ("loglikelihood.binomialLogit", [0, 2, 3], "successes"),
+        ("loglikelihood.gamma", [0, 1, 1], "mean"),
+        ("loglikelihood.gamma", [1, 1, 0], "observed"),
+        ("loglikelihood.logNormal", [0, 1, 0], "observed"),
+        ("loglikelihood.studentT", [0, 1, 0, 0], "degrees"),
+        ("loglikelihood.weibull", [0, 1, 1], "scale"),
+        ("loglikelihood.weibull", [1, 1, 0, True], None),
+        ("norminv", [1], "probability"),
         ("logGamma", [0], "argument"),
         ("loglikelihood.normal", [0, 0, 1], "sigma"),
         ("loglikelihood.poisson", [-1, 1], "mean"),

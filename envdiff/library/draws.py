@@ -1,18 +1,21 @@
-"""Random draws. A gradient flows through `normal` and `uniform`, which shift and scale a fixed law."""
+"""Random draws. A gradient flows only through the arguments that transform a fixed law, as each description says."""
 
 from __future__ import annotations
 
 from functools import partial
 
 from envdiff.library import sampling
-from envdiff.library.likelihoods import DISPERSION, MEAN, MEDIAN, SHAPE, ZERO_INFLATION
+from envdiff.library.densities import DEGREES, MEDIAN, POSITIVE_MEAN, SCALE
+from envdiff.library.likelihoods import DISPERSION, MEAN, SHAPE, TRIALS, ZERO_INFLATION
+from envdiff.library.logistic import sigmoid
 from envdiff.library.registry import Rule, define
 from envdiff.library.sampling import unit, where
 from envdiff.tape.hashing import branch
 from envdiff.tape.nodes import Operand
-from envdiff.tape.primitives import exp, floor, is_whole, log, no_gradient, select
+from envdiff.tape.primitives import exp, floor, is_whole, log, no_gradient, select, sqrt
 
 _draw = partial(define, is_random=True)
+_SIGMA = Rule(lambda sigma: sigma >= 0.0, "the deviation `sigma` must be at least 0")
 
 _draw("random.normal()", "A draw from the normal law with mean 0 and standard deviation 1.")(sampling.normal)
 
@@ -20,7 +23,7 @@ _draw("random.normal()", "A draw from the normal law with mean 0 and standard de
 @_draw(
     "random.normal(mu, sigma)",
     "A draw from the normal law with mean `mu` and standard deviation `sigma`, with a gradient in both.",
-    Rule(lambda sigma: sigma >= 0.0, "the deviation `sigma` must be at least 0"),
+    _SIGMA,
 )
 def _normal(stream: Operand, mu: Operand, sigma: Operand) -> Operand:
     return mu + sigma * sampling.normal(stream)
@@ -98,3 +101,55 @@ def _inflated_negative_binomial(stream: Operand, mean: Operand, dispersion: Oper
 def _log_logistic(stream: Operand, median: Operand, shape: Operand) -> Operand:
     share = unit(stream)
     return no_gradient(median * exp(log(share / (1.0 - share)) / shape))
+
+
+@_draw("random.bernoulliLogit(logit) -> boolean", "True with probability `sigmoid(logit)`.")
+def _bernoulli_logit(stream: Operand, logit: Operand) -> Operand:
+    return unit(stream) < sigmoid(logit)
+
+
+@_draw("random.binomialLogit(logit, n)", "The successes in `n` trials, each with probability `sigmoid(logit)`.", TRIALS)
+def _binomial_logit(stream: Operand, logit: Operand, n: Operand) -> Operand:
+    logit, n = no_gradient(logit), no_gradient(n)
+    rarer = sampling.binomial(stream, select(logit < 0.0, logit, -logit), n)
+    return select(logit < 0.0, rarer, n - rarer)
+
+
+@_draw(
+    "random.gamma(mean, shape)",
+    "A draw from the gamma law whose variance is `mean^2 / shape`, with a gradient in `mean` only.",
+    POSITIVE_MEAN,
+    SHAPE,
+)
+def _gamma(stream: Operand, mean: Operand, shape: Operand) -> Operand:
+    return mean * _gamma_around_one(stream, no_gradient(shape))
+
+
+def _gamma_around_one(stream: Operand, shape: Operand) -> Operand:
+    return sampling.gamma(stream, shape) / shape
+
+
+@_draw("random.logNormal(mu, sigma)", "`exp(random.normal(mu, sigma))`, with a gradient in both.", _SIGMA)
+def _log_normal(stream: Operand, mu: Operand, sigma: Operand) -> Operand:
+    return exp(_normal(stream, mu, sigma))
+
+
+@_draw(
+    "random.studentT(mu, scale, degrees)",
+    "A draw from Student's law, times `scale`, plus `mu`, with a gradient in those two only.",
+    SCALE,
+    DEGREES,
+)
+def _student(stream: Operand, mu: Operand, scale: Operand, degrees: Operand) -> Operand:
+    precision = _gamma_around_one(branch(stream, 0), 0.5 * no_gradient(degrees))
+    return _normal(branch(stream, 1), mu, scale / sqrt(precision))
+
+
+@_draw(
+    "random.weibull(scale, shape)",
+    "A draw from the Weibull law with that scale and shape, with a gradient in both.",
+    SCALE,
+    SHAPE,
+)
+def _weibull(stream: Operand, scale: Operand, shape: Operand) -> Operand:
+    return scale * exp(log(-log(unit(stream))) / shape)

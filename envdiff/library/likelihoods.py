@@ -1,4 +1,4 @@
-"""Log-likelihoods, and the domains of their laws.
+"""Log-likelihoods of the normal law and of counts, and the domains of their laws.
 
 The textbook formulas for counts subtract terms of size `k log(k)`. Here those cancel on paper, as in Loader's
 saddle-point method. Each formula keeps what depends on the count alone in one term, which training computes once.
@@ -10,18 +10,19 @@ from __future__ import annotations
 import math
 
 from envdiff.library.gamma import HALF_LOG_TWO_PI, STIRLING_FROM, log_gamma, stirling_remainder, stirling_slope
-from envdiff.library.logistic import softplus
+from envdiff.library.logistic import chances, long_odds, softplus
 from envdiff.library.registry import Rule, define
 from envdiff.tape.composites import polynomial, with_slopes
 from envdiff.tape.nodes import Operand
-from envdiff.tape.primitives import absolute, exp, is_whole, log, select, sqrt
+from envdiff.tape.primitives import absolute, exp, is_whole, log, log1p, select, sqrt, with_gradient_of
 
 MEAN = Rule(lambda mean: mean >= 0.0, "the mean must be at least 0")
 DISPERSION = Rule(lambda dispersion: dispersion >= 1.0, "the dispersion must be at least 1")
 ZERO_INFLATION = Rule(
     lambda zeroInflation: (zeroInflation >= 0.0) & (zeroInflation <= 1.0), "the zero inflation must be from 0 to 1"
 )
-MEDIAN = Rule(lambda median: median > 0.0, "the median must be above 0")
+SIGMA = Rule(lambda sigma: sigma > 0.0, "the deviation `sigma` must be above 0")
+TRIALS = Rule(lambda n: (n >= 0.0) & is_whole(n), "the trials must be a whole number of at least 0")
 SHAPE = Rule(lambda shape: shape > 0.0, "the shape must be above 0")
 _COUNT = Rule(lambda k: (k >= 0.0) & is_whole(k), "the count must be a whole number of at least 0")
 
@@ -32,7 +33,7 @@ _SERIES_BELOW = 1 / 32
 @define(
     "loglikelihood.normal(mu, sigma, x)",
     "The log-density at `x` of the normal law with mean `mu` and standard deviation `sigma`.",
-    Rule(lambda sigma: sigma > 0.0, "the deviation `sigma` must be above 0"),
+    SIGMA,
 )
 def normal(mu: Operand, sigma: Operand, x: Operand) -> Operand:
     gap, precision = x - mu, 1.0 / sigma
@@ -54,11 +55,11 @@ def poisson(mean: Operand, k: Operand) -> Operand:
     # This is k - mean, but by way of the ratio, so that its rounding cancels against that in the logarithm.
     gap = select(slope < math.inf, mean * slope, 0.0)
     # For k = 0 any logarithm will do, and libm is slow at 0 and takes a branch near 1.
-    value = gap - k * log(select(k > 0.0, ratio, 2.0)) + _poisson_at_mean(k)
+    value = gap - k * log(select(k > 0.0, ratio, 2.0)) + poisson_at_mean(k)
     return with_slopes(value, [mean], lambda: [slope])
 
 
-def _poisson_at_mean(k: Operand) -> Operand:
+def poisson_at_mean(k: Operand) -> Operand:
     """`poisson(k, k)`, which is `k log(k) - k - log(k!)`."""
     logarithm = log(select(k > 0.0, k, 1.0))
     large = 0.5 * logarithm + HALF_LOG_TWO_PI + stirling_remainder(1.0 / k)
@@ -92,9 +93,9 @@ def negative_binomial(mean: Operand, dispersion: Operand, k: Operand) -> Operand
     centre, per_count = high * shrink, 1.0 / select(k > 0.0, k, 1.0)
     to_count = k * _log_ratio(centre * per_count, (base - k) * shrink * per_count)
     gap = (rest - base - taken * extra) * per_low * shrink  # centre / low is 1 + extra * gap
-    first_order, second_order = _log_quotients(centre * per_low, extra * gap)
+    first_order, second_order = log_quotients(centre * per_low, extra * gap)
     remainders = select(rest > 0.0, stirling_remainder(extra * per_high) - stirling_remainder(extra * per_low), 0.0)
-    small_terms = log(product * sqrt(low * per_high)) + remainders + (taken + _poisson_at_mean(k))
+    small_terms = log(product * sqrt(low * per_high)) + remainders + (taken + poisson_at_mean(k))
     value = to_count + mean * gap * first_order + select(k > 0.0, small_terms, 0.0)
 
     def slopes() -> list[Operand]:
@@ -114,7 +115,7 @@ def _log_ratio(ratio: Operand, t: Operand) -> Operand:
     return log(ratio) + select(absolute(t) < 0.5, t - (ratio - 1.0), 0.0)
 
 
-def _log_quotients(ratio: Operand, t: Operand) -> tuple[Operand, Operand]:
+def log_quotients(ratio: Operand, t: Operand) -> tuple[Operand, Operand]:
     """`log(1 + t) / t` and `(t - log(1 + t)) / t^2`, also at t = 0. The ratio is 1 + t."""
     is_small, inverse = absolute(t) < _SERIES_BELOW, 1.0 / t
     series = polynomial(t, [(-1) ** n / (n + 2) for n in range(10)])
@@ -138,37 +139,32 @@ def inflated_negative_binomial(mean: Operand, dispersion: Operand, inflation: Op
     value = log(select(is_mixed, total, kept)) + select(is_mixed, 0.0, plain)
 
     def slopes() -> list[Operand]:
-        return [select(is_mixed, kept * chance / total, 1.0), select(k > 0.0, -1.0, 1.0 - chance) / total]
+        # Without inflation the share is 1, but it still changes with the inflation.
+        change = select((k < 1.0) & (total > 0.0), -inflation / total, 0.0)
+        share = with_gradient_of(select(is_mixed, kept * chance / total, 1.0), change)
+        return [share, select(k > 0.0, -1.0, 1.0 - chance) / total]
 
     return with_slopes(value, [plain, inflation], slopes)
 
 
 @define(
-    "loglikelihood.logLogistic(median, shape, x)",
-    "The log-density at `x` of the log-logistic law with that median and shape.",
-    MEDIAN,
-    SHAPE,
-    Rule(lambda x: x > 0.0, "the observed value must be above 0"),
+    "loglikelihood.bernoulliLogit(logit, happened: boolean)",
+    "The log-probability that an event happened, or did not, if its probability is `sigmoid(logit)`.",
 )
-def log_logistic(median: Operand, shape: Operand, x: Operand) -> Operand:
-    return censored_log_logistic(median, shape, x, False)
+def bernoulli_logit(logit: Operand, happened: Operand) -> Operand:
+    return 0.0 - softplus(select(happened, -logit, logit))  # never -0
 
 
 @define(
-    "loglikelihood.logLogistic(median, shape, x, isLowerBound: boolean)",
-    "The log-logistic log-density at `x`, or where `isLowerBound` is true, the log-probability of exceeding `x`.",
-    MEDIAN,
-    SHAPE,
-    Rule(
-        lambda x, isLowerBound: select(isLowerBound, x >= 0.0, x > 0.0),
-        "the observed value must be above 0, or at least 0 if it is a lower bound",
-    ),
+    "loglikelihood.binomialLogit(logit, n, k)",
+    "The log-probability of `k` successes in `n` trials, each with probability `sigmoid(logit)`.",
+    TRIALS,
+    Rule(lambda n, k: (k >= 0.0) & (k <= n) & is_whole(k), "the successes must be a whole number from 0 to the trials"),
 )
-def censored_log_logistic(median: Operand, shape: Operand, x: Operand, is_lower_bound: Operand) -> Operand:
-    log_odds = shape * _log_of_quotient(x, median)
-    log_survival = 0.0 - softplus(log_odds)  # never -0
-    return select(is_lower_bound, log_survival, _log_of_quotient(shape, x) + (log_odds + 2.0 * log_survival))
-
-
-def _log_of_quotient(a: Operand, b: Operand) -> Operand:
-    return with_slopes(log(a / b), [a, b], lambda: [1.0 / a, -(1.0 / b)])
+def binomial_logit(logit: Operand, n: Operand, k: Operand) -> Operand:
+    fewer = select(k < n - k, k, n - k)
+    entropy = select(fewer > 0.0, -fewer * log(fewer / n) - (n - fewer) * log1p(-fewer / n), 0.0)
+    ways = select(fewer > 0.0, entropy + poisson_at_mean(k) + poisson_at_mean(n - k) - poisson_at_mean(n), 0.0)
+    value = ways - select(logit < 0.0, -k, n - k) * logit - n * log1p(long_odds(logit))
+    success, failure = chances(logit)
+    return with_slopes(value, [logit], lambda: [k * failure - (n - k) * success])

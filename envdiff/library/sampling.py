@@ -11,6 +11,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from envdiff.library import likelihoods
+from envdiff.library.logistic import sigmoid, softplus
 from envdiff.tape.composites import polynomial
 from envdiff.tape.hashing import branch, uniform
 from envdiff.tape.nodes import (
@@ -106,6 +107,42 @@ def _poisson_attempt(turn: Operand, stream: Operand, mean: Operand) -> list[Oper
     chance = where(is_open, lambda k, mean: exp(likelihoods.poisson(mean, k)), k, mean)
     height = v * (1.1239 + 1.1328 / (b - 3.4)) / (a / (edge * edge) + b)
     return [is_sure | (height < chance), k, stream, mean]
+
+
+def binomial(stream: Operand, logit: Operand, n: Operand) -> Operand:
+    """For a logit of at most 0."""
+    mean = n * sigmoid(logit)
+    small = where(mean < _REJECTION_FROM_MEAN, _binomial_by_inversion, stream, logit, n)
+    large = where(mean >= _REJECTION_FROM_MEAN, lambda *state: _repeat(_binomial_attempt, *state), stream, logit, n)
+    return small + large
+
+
+def _binomial_by_inversion(stream: Operand, logit: Operand, n: Operand) -> Operand:
+    def try_count(turn: Operand, left: Operand, chance: Operand, odds: Operand, n: Operand) -> list[Operand]:
+        k = to_number(turn)
+        done = (left <= chance) | (chance < _NEGLIGIBLE_CHANCE) | (k >= n)
+        return [done, k, left - chance, chance * (odds * (n - k) / (k + 1.0)), odds, n]
+
+    return _repeat(try_count, unit(stream), exp(-n * softplus(logit)), exp(logit), n)
+
+
+def _binomial_attempt(turn: Operand, stream: Operand, logit: Operand, n: Operand) -> list[Operand]:
+    """Hörmann's transformed rejection with squeeze (BTRS), with his names and constants."""
+
+    def against_mode(k: Operand, logit: Operand, n: Operand) -> Operand:
+        mode = floor((n + 1.0) * sigmoid(logit))
+        return exp(likelihoods.binomial_logit(logit, n, k) - likelihoods.binomial_logit(logit, n, mode))
+
+    u, v, p = unit(stream, 2 * turn) - 0.5, unit(stream, 2 * turn + 1), sigmoid(logit)
+    deviation = sqrt(n * p * (1.0 - p))
+    b = 1.15 + 2.53 * deviation
+    a = -0.0873 + 0.0248 * b + 0.01 * p
+    edge = 0.5 - absolute(u)
+    k = floor((2.0 * a / edge + b) * u + n * p + 0.5)
+    is_sure = (edge >= 0.07) & (v <= 0.92 - 4.2 / b)
+    chance = where(~is_sure & (k >= 0.0) & (k <= n), against_mode, k, logit, n)
+    height = v * (2.83 + 5.1 / b) * deviation / (a / (edge * edge) + b)
+    return [is_sure | (height < chance), k, stream, logit, n]
 
 
 def gamma(stream: Operand, shape: Operand) -> Operand:
