@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from envdiff.base.errors import EnvdiffError, suggest
 from envdiff.base.values import Type
 from envdiff.check import tree
 from envdiff.check.bodies import returned
+from envdiff.check.likelihoods import is_likelihood
 from envdiff.check.options import OPTIONS, validate
 from envdiff.check.relations import require_within
 from envdiff.check.scope import Scope, checks, constant
+from envdiff.check.shrinkage import check_penalties, require_suitable_options, with_laws
 from envdiff.check.totals import require_added_sums
 from envdiff.syntax import ast
 from envdiff.tables.schema import SCALAR, Table
@@ -21,12 +25,14 @@ def _autodiff(block: ast.Autodiff, scope: Scope) -> list[tree.Statement]:
     span = block.span.to(block.table.span)
     scope.require_script("An `autodiff` block", span)
     table = scope.table(block.table)
-    options = _options(block, table, scope)
+    options, cluster = _options(block, table, scope)
     parameters: list[tree.Parameter] = []
     statements: list[ast.Statement] = []
     body, result = returned(block.body, "an `autodiff` block", span)
     declared, had_values = list[ast.Params](), set(scope.variables)
     for statement in body:
+        if isinstance(statement, ast.Penalize):
+            continue
         if not isinstance(statement, ast.Params):
             statements.append(statement)
         elif statement.alias_of:
@@ -41,36 +47,51 @@ def _autodiff(block: ast.Autodiff, scope: Scope) -> list[tree.Statement]:
     _require_fixed_settings(declared, had_values, scope)
     if not parameters:
         raise EnvdiffError("This block has nothing to fit. Declare a parameter: `params a auto`.", span)
+    parameters = list(with_laws(body, parameters, scope))
+    penalties = check_penalties(body, parameters, scope)
 
     with scope.autodiff(table, [each.variable for each in parameters]) as inner:
         checked = inner.block(tuple(statements))
         loss, metrics = _loss_and_metrics(result, inner)
     fit = tree.Fit(span, table, options, tuple(parameters), tuple(checked), loss, metrics)
+    fit = fit._replace(penalties=penalties, cluster=cluster, is_likelihood=is_likelihood(fit.body, loss))
     require_added_sums(fit)
+    require_suitable_options(fit, _literals(options))
     return [fit]
 
 
-def _options(block: ast.Autodiff, table: Table, scope: Scope) -> dict[str, tree.Expression]:
-    names, options = {name.lower(): name for name in OPTIONS}, {}
+def _options(
+    block: ast.Autodiff, table: Table, scope: Scope
+) -> tuple[dict[str, tree.Expression], tuple[tree.Expression, ...]]:
+    """Those that have one value, and the keys of `cluster`."""
+    names = {name.lower(): name for name in (*OPTIONS, "cluster")}
+    options, cluster = dict[str, tree.Expression](), tuple[tree.Expression, ...]()
     for option in block.options:
         name = names.get(option.name.key)
         if name is None:
-            message = f"A block has no option `{option.name.text}`.{suggest(option.name.text, OPTIONS)}"
-            raise EnvdiffError(f"{message} The options are {', '.join(OPTIONS)}.", option.name.span)
-        if name in options:
+            message = f"A block has no option `{option.name.text}`.{suggest(option.name.text, names.values())}"
+            raise EnvdiffError(f"{message} The options are {', '.join(names.values())}.", option.name.span)
+        if name in options or (name == "cluster" and cluster):
             raise EnvdiffError(f"`{name}` is given twice.", option.name.span)
-        if name == "validation" and (column := scope.into(table).value(option.value)).type is Type.BOOLEAN:
+        if name == "cluster":
+            cluster = scope.into(table).keys(option.value)
+            for key in cluster:
+                require_within(scope, key, table, "`cluster`")
+        elif name == "validation" and (column := scope.into(table).value(option.value)).type is Type.BOOLEAN:
             require_within(scope, column, table, "`validation`")
             options[name] = column
         else:
             options[name] = scope.scalar(option.value, OPTIONS[name].type, f"`{name}`")
-    literals = {
+    validate(_literals(options), {name: value.span for name, value in options.items()})
+    return options, cluster
+
+
+def _literals(options: dict[str, tree.Expression]) -> dict[str, Any]:
+    return {
         name: value.value.to_numpy().item()
         for name, value in options.items()
         if isinstance(value, tree.Constant) and value.type is OPTIONS[name].type
     }
-    validate(literals, {name: value.span for name, value in options.items()})
-    return options
 
 
 def _parameter(params: ast.Params, scope: Scope, earlier: list[tree.Parameter]) -> tree.Parameter:
@@ -97,10 +118,11 @@ def _parameter(params: ast.Params, scope: Scope, earlier: list[tree.Parameter]) 
         raise EnvdiffError(f"`{name.text}` is a `const` or a dimension, so it cannot be a parameter.", span)
     if before and before.type is not Type.NUMBER:
         raise EnvdiffError(f"A parameter is a number, but `{before}` is a {before.type}.", span)
-    if before is None and auto is None:
+    if before is None and auto is None and not params.law:
         problem = scope.schema.unusable.get((table, name.key))
         raise EnvdiffError(problem or f"`{span.text}` has no starting value. Add `auto`, or assign it before.", span)
-    return tree.Parameter(params.span, scope.define(table, name.text, Type.NUMBER), lower, upper, auto)
+    variable = scope.define(table, name.text, Type.NUMBER)
+    return tree.Parameter(params.span, variable, lower, upper, auto, is_bare_auto=params.auto == ())
 
 
 def _require_fixed_settings(declared: list[ast.Params], had_values: set[tuple[Table, str]], scope: Scope) -> None:

@@ -6,7 +6,7 @@ The checker applies these rules to the options that are written as literals, and
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any, Literal, NamedTuple
 
 from envdiff.base import limits
@@ -47,12 +47,14 @@ class Options(NamedTuple):
     l2: float = 0.0
     l1: float = 0.0
     shuffle: bool = True
+    errors: Literal["likelihood", "robust"] | None = None
+    takes_steps: bool = False  # the block asks for steps, and not for the minimum
 
     @staticmethod
     def of(given: Mapping[str, Any]) -> Options:
         """From values by their names in the language."""
         fields = {re.sub("[A-Z]", r"_\g<0>", name).lower(): OPTIONS[name].cast(value) for name, value in given.items()}
-        return Options(**fields)
+        return Options(**fields, takes_steps=step_option(given, given) is not None)
 
     @property
     def pulls(self) -> list[str]:
@@ -66,14 +68,23 @@ OPTIONS = {
     "batch": _count(2**53),
     "validation": OptionRule(Type.NUMBER, lambda x: 0 < x < 1, "a share between 0 and 1, or a boolean column"),
     "mode": _word("gradient", "parallel"),
-    "optimizer": _word("adam", "sgd", "lbfgs"),
+    "optimizer": _word("adam", "sgd", "newton", "lbfgs"),
     "weightDecay": OptionRule(Type.NUMBER, lambda x: 0 <= x <= 1, "from 0 to 1"),
     "l2": _AMOUNT,
     "l1": _AMOUNT,
     "shuffle": OptionRule(Type.BOOLEAN, lambda _: True, ""),
+    "errors": _word("likelihood", "robust"),
 }
 PULLS = ("weightDecay", "l2", "l1")
-_OF_STEPS = ("learningRate", "batch", *PULLS, "shuffle")
+STEP_OPTIONS = ("epochs", "learningRate", "batch", "shuffle", "mode", *PULLS)
+_MINIMISERS = ("newton", "lbfgs")
+
+
+def step_option(values: Mapping[str, Any], given: Collection[str]) -> str | None:
+    """The option that is known to ask for steps. `values` has those of the given ones whose value is known."""
+    if "optimizer" in given:
+        return "optimizer" if values.get("optimizer") in ("adam", "sgd") else None
+    return next((name for name in STEP_OPTIONS if name in given), None)
 
 
 def validate(values: Mapping[str, Any], spans: Mapping[str, Span]) -> None:
@@ -83,10 +94,12 @@ def validate(values: Mapping[str, Any], spans: Mapping[str, Span]) -> None:
         if not rule.accepts(value):
             given = f'"{value}"' if rule.type is Type.TEXT else spell(rule.type, value)
             raise EnvdiffError(f"`{name}` must be {rule.expected}, not {given}.", spans[name])
-    if values.get("optimizer") == "lbfgs":
-        for name in (name for name in _OF_STEPS if name in spans):
-            hint = " Add the penalty to the loss instead." if name in PULLS else ""
-            message = f'`{name}` does not go with `optimizer: "lbfgs"`, which takes no steps on single lines.{hint}'
-            raise EnvdiffError(message, spans[name])
-        if values.get("mode") == "gradient":
-            raise EnvdiffError('`mode: "gradient"` makes no update, so it takes no `"lbfgs"`.', spans["mode"])
+    if (optimizer := values.get("optimizer")) not in _MINIMISERS:
+        return
+    if values.get("mode") == "gradient":
+        raise EnvdiffError(f'`mode: "gradient"` makes no update, so it takes no `"{optimizer}"`.', spans["mode"])
+    accepted = ("epochs", "mode") if optimizer == "lbfgs" else ("epochs",)
+    for name in (name for name in STEP_OPTIONS if name in spans and name not in accepted):
+        hint = " Add a `penalize` statement instead." if name in PULLS else ""
+        message = f'`{name}` does not go with `optimizer: "{optimizer}"`, which takes no steps on single lines.{hint}'
+        raise EnvdiffError(message, spans[name])

@@ -8,8 +8,10 @@ from envdiff.base.errors import EnvdiffError, Span
 from envdiff.base.values import Array, Type
 from envdiff.check import tree
 from envdiff.check.options import OPTIONS, Options, validate
+from envdiff.check.shrinkage import require_suitable_options
 from envdiff.evaluate.columns import Columns
 from envdiff.evaluate.demand import Demand
+from envdiff.evaluate.unfitted import refuse_unfitted
 from envdiff.fitting.problem import Parameter, Problem
 from envdiff.library import FUNCTIONS
 from envdiff.tape.hashing import branch
@@ -21,6 +23,9 @@ def prepare(evaluator: Columns, block: tree.Fit) -> Problem:
     store, context = evaluator.store, evaluator.context
     given = {name: evaluator.scalar(value) for name, value in block.options.items() if value.type is OPTIONS[name].type}
     validate(given, {name: value.span for name, value in block.options.items()})
+    require_suitable_options(block, given)
+    options = Options.of(given)
+    refuse_unfitted(block, options)
     parameters = [_parameter(evaluator, parameter) for parameter in block.parameters]
 
     training, validation = store.kept_lines(block.table), np.zeros(0, np.intp)
@@ -37,7 +42,6 @@ def prepare(evaluator: Columns, block: tree.Fit) -> Problem:
     if (store.sizes[block.table] if training is None else len(training)) == 0:
         why = "no line passes the filters" if store.sizes[block.table] else "it has no lines"
         raise EnvdiffError(f"There is nothing to fit in `{block.table.name}`: {why}.", block.span)
-    options = Options.of(given)
     return Problem(block, store, context, context.next_stream(store), options, parameters, training, validation)
 
 
@@ -66,7 +70,9 @@ def _parameter(evaluator: Columns, parameter: tree.Parameter) -> Parameter:
 
     lower, upper = number(parameter.lower, -np.inf), number(parameter.upper, np.inf)
     refuse(lower > upper, "The lower bound, {}, is above the upper bound, {}{where}.", lower, upper)
-    if parameter.auto is None:
+    if parameter.law:
+        start = np.array(0.0)  # in deviations from the mean
+    elif parameter.auto is None:
         start = evaluator.variable(variable, span).widened()
     else:
         mean, deviation = (number(each, 0) for each in parameter.auto)
@@ -82,4 +88,5 @@ def _parameter(evaluator: Columns, parameter: tree.Parameter) -> Parameter:
         streams = branch(np.int64(evaluator.context.next_stream(evaluator.store)), np.arange(size))
         start = normal.compute(streams, mean, deviation) if deviation.any() else mean
     start = np.nan_to_num(np.clip(np.broadcast_to(start, size), lower, upper))
-    return Parameter(variable, span, start, lower if parameter.lower else None, upper if parameter.upper else None)
+    bounds = lower if parameter.lower else None, upper if parameter.upper else None
+    return Parameter(variable, span, start, *bounds)

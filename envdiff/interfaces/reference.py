@@ -67,12 +67,12 @@ mod | a mod b | The remainder, with the sign of b.
 true false | true, false | The two booleans.
 """)
 OPTIONS = _topics("""
-epochs | epochs: 10 | How many times each line is visited. With L-BFGS, the most iterations (10,000).
+epochs | epochs: 10 | How many times each line is visited. With `"newton"` or `"lbfgs"`, the most iterations.
 learningRate | learningRate: 0.01 | The size of a step.
 batch | batch: 1 | The lines per step.
 validation | validation: 0.2 | A share of lines, or a boolean column, to score and never train on. None by default.
 mode | mode: "gradient" | Leaves each parameter's gradient in it. `"parallel"` trades a little progress for time.
-optimizer | optimizer: "adam" | `"adam"`, `"sgd"`, or `"lbfgs"`, which minimises over all lines to full precision.
+optimizer | optimizer: "adam" | `"adam"` and `"sgd"` take steps. `"newton"` and `"lbfgs"` find the minimum.
 weightDecay | weightDecay: 0 | The share of its value that an entry loses at each step that touches it.
 l2 | l2: 0 | Adds this multiple of an entry to its gradient.
 l1 | l1: 0 | Pulls entries toward 0, which they can reach exactly.
