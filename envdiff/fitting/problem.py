@@ -25,6 +25,7 @@ class Parameter(NamedTuple):
     start: Array
     lower: Array | None  # a scalar, or one for each entry
     upper: Array | None
+    is_bare_auto: bool = False  # the script left the start to us
 
     def bounds(self) -> list[Array]:
         ends = ((self.lower, -np.inf), (self.upper, np.inf))
@@ -40,6 +41,7 @@ class Problem(NamedTuple):
     parameters: list[Parameter]
     training: Array | None  # None: all lines
     validation: Array
+    clusters: Array | None = None  # for each line, the number of its key of `cluster`
 
     @property
     def training_count(self) -> int:
