@@ -34,25 +34,26 @@ PARAMETERS = {
 FILTERS = ["", "", "", "keep where Sales.X > -0.5", "keep where k != 2", "keep where SK.Z > -0.5"]
 
 # For each observation table: what is one number there, and what is a vector over each inner table.
-_LOOKUPS = ["Items.P[item + 1]", "Stores.P[0]", "K.P[2] default 0.25"]
+_LOOKUPS = ["Items.P[item + 1] default 0", "Stores.P[0] default 0", "K.P[2] default 0.25"]
 LEAVES = {
     "Sales": {
-        "": ["Stores.P", "Items.P", "Regions.P", "Sales.P", "Sales.X", "SI.Q", "SK.P[k: item]", *_LOOKUPS,
-             '(if contains(Sales.Name, "1") then a else b)', "Stores.P[item]", "K.P[round(3 * a)]"],
-        "K": ["K.P", "SK.P", "KI.P", "K.Z", "SK.Z", "K.P[k - 1]", "SK.P[store: item]"],
+        "": ["Stores.P", "Items.P", "Regions.P", "Sales.P", "Sales.X", "SI.Q", "SK.P[k: item] default 0", *_LOOKUPS,
+             '(if contains(Sales.Name, "1") then a else b)', "Stores.P[item] default 0", "K.P[round(3 * a)] default 0"],
+        "K": ["K.P", "SK.P", "KI.P", "K.Z", "SK.Z", "K.P[k - 1] default 0", "SK.P[store: item] default 0"],
         "Staff": ["Staff.P", "Staff.Z"],
     },
     "Stores": {
-        "": ["Stores.P", "Regions.P", "Stores.P[store + 1]"],
-        "K": ["K.P", "SK.P", "K.Z", "SK.Z", "SK.P[k: k + store]"],
-        "Items": ["Items.P", "SI.Q", "KI.P[k: 1]"],
-        "Sales": ["Sales.P", "Sales.X", "Items.P", "SI.Q", "Stores.P[item]"],
+        "": ["Stores.P", "Regions.P", "Stores.P[store + 1] default 0"],
+        "K": ["K.P", "SK.P", "K.Z", "SK.Z", "SK.P[k: k + store] default 0"],
+        "Items": ["Items.P", "SI.Q", "KI.P[k: 1] default 0"],
+        "Sales": ["Sales.P", "Sales.X", "Items.P", "SI.Q", "Stores.P[item] default 0"],
         "Staff": ["Staff.P", "Staff.Z"],
         "KI": ["KI.P", "K.P", "Items.P", "SK.P"],
     },
     "SK": {"": ["SK.P", "K.P", "Stores.P", "SK.Z"], "Items": ["KI.P", "SI.Q", "Items.P"]},
     "Scalar": {
-        "": ["Stores.P[1]"], "K": ["K.P", "K.Z"], "SK": ["SK.P", "K.P", "Regions.P"], "Sales": ["Sales.X", "Items.P"],
+        "": ["Stores.P[1] default 0"], "K": ["K.P", "K.Z"], "SK": ["SK.P", "K.P", "Regions.P"],
+        "Sales": ["Sales.X", "Items.P"],
     },
 }  # fmt: skip
 _KEYS = {

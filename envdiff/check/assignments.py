@@ -8,7 +8,7 @@ from envdiff.base.values import Column, Type, zero
 from envdiff.check import tree
 from envdiff.check.names import read
 from envdiff.check.relations import common_table, require_within
-from envdiff.check.scope import Enclosure, Scope, checks
+from envdiff.check.scope import Scope, checks
 from envdiff.data.exchange.inputs import converted
 from envdiff.syntax import ast
 from envdiff.tables.schema import SCALAR, Table, Variable
@@ -42,11 +42,20 @@ def _assignment(assignment: ast.Assignment, scope: Scope) -> list[tree.Statement
         variable, follow_up = _target(scope, table, target, type_, assignment.is_const)
         variables.append(variable)
         after += follow_up
-        if scope.place is not Enclosure.SCRIPT:
-            scope.run.reads_of[variable], scope.run.known_at[variable] = frozenset(reads), scope.known
+        if not scope.in_script:
+            scope.run.reads_of[variable] = frozenset(reads)
+            if variable not in scope.kept_by_line:
+                scope.run.computed_for[variable] = scope.current
+        elif variable in scope.schema.fitted and "where" not in scope.within and not _is_read(variable, value):
+            scope.schema.fitted.remove(variable)
     if len(variables) == 1 and after and isinstance(after[0], tree.Assign):
         return after  # an input stands in, so the script's own value is not even computed
     return [tree.Assign(span, tuple(variables), value), *after]
+
+
+def _is_read(variable: Variable, node: object) -> bool:
+    is_itself = isinstance(node, tree.Read | tree.Lookup) and node.variable == variable
+    return is_itself or any(_is_read(variable, part) for part in tree.parts_of(node))
 
 
 def _target(
@@ -55,7 +64,7 @@ def _target(
     """Defines the variable. Also gives what must run after it is assigned."""
     name, span, schema, run = target.name, target.span, scope.schema, scope.run
     earlier = scope.variables.get((table, name.key))
-    if scope.place is not Enclosure.SCRIPT:
+    if not scope.in_script:
         if scope.is_constant(earlier):
             raise EnvdiffError(f"`{earlier}` is a `const`, so it cannot be assigned.", span)
         run.vanished[span.text.lower()] = span
@@ -92,7 +101,7 @@ def _target(
 
 def _where(assignment: ast.Assignment, condition: ast.Expression, table: Table, scope: Scope) -> list[tree.Statement]:
     plain, span = assignment._replace(where=None), assignment.span
-    if scope.place is Enclosure.SCRIPT:
+    if scope.in_script:
         return [filtered(scope, scope.into(table).value(condition, Type.BOOLEAN, "A filter"), (plain,), span, table)]
     test = scope.into(table).value(condition, Type.BOOLEAN, "A filter")
     require_within(scope, test, table, "The column assigned")
@@ -111,12 +120,15 @@ def filtered(
     scope: Scope, condition: tree.Expression, body: ast.Block | None, span: Span, fallback: Table = SCALAR
 ) -> tree.Filter:
     table = common_table(scope, condition.tables, condition.span, [fallback])
+    calendar = scope.schema.calendar
+    periods = calendar[1:] if table in calendar[:1] else ()
     if body is None:
-        return tree.Filter(span, table, condition, None)
+        return tree.Filter(span, table, condition, periods, None)
     before = scope.schema.links
     statements = scope._replace(within=scope.within | {"where"}).block(body)
     links = scope.schema.links
-    hiding = [table, *(each.table for each in statements if isinstance(each, tree.Filter) and each.body is None)]
+    lasting = [each for each in statements if isinstance(each, tree.Filter) and each.body is None]
+    hiding = [table, *periods, *(hidden for each in lasting for hidden in (each.table, *each.periods))]
     to_drop = [
         (child, parent)
         for child, parents in (links.parents.items() if links is not before else ())
@@ -128,13 +140,13 @@ def filtered(
     for child, parent in to_drop:
         scope.run.ended_links[child, parent] = span
         scope.schema.links = scope.schema.links.without_link(child, parent)
-    return tree.Filter(span, table, condition, tuple(statements), tuple(to_drop))
+    return tree.Filter(span, table, condition, periods, tuple(statements), tuple(to_drop))
 
 
 @checks(ast.Filter)
 def _filter(where: ast.Filter, scope: Scope) -> list[tree.Statement]:
-    if scope.place is not Enclosure.SCRIPT:
-        message = f"`where` cannot be inside {scope.place.value}. Put it around, or use `when` or `if`."
+    if not scope.in_script:
+        message = f"`where` cannot be inside {scope.enclosure.value}. Put it around, or use `when` or `if`."
         raise EnvdiffError(message, where.span)
     if where.body is None:
         scope.require_script("`keep where`", where.span, "loop")
@@ -154,9 +166,7 @@ def _loop(loop: ast.Loop, scope: Scope) -> list[tree.Statement]:
         target = ast.Reference(loop.counter.span, None, loop.counter)
         counter = _target(scope, SCALAR, target, Type.NUMBER, False)[0]
     operations = scope.run.operations
-    before = (
-        dict(scope.variables) if scope.place is not Enclosure.SCRIPT else {}
-    )  # the script's are checked as assigned
+    before = dict(scope.variables) if not scope.in_script else {}  # the script's are checked as assigned
     body = scope._replace(within=scope.within | {"loop"}).block(loop.body)
     for key, variable in before.items():
         if scope.variables[key] != variable:
@@ -171,7 +181,7 @@ def _loop(loop: ast.Loop, scope: Scope) -> list[tree.Statement]:
 
 @checks(ast.Branch)
 def check_branch(branch: ast.Branch, scope: Scope) -> list[tree.Statement]:
-    if scope.place is Enclosure.SCRIPT:
+    if scope.in_script:
         message = "`if` is a statement only in functions and blocks. Here write `x = if … then … else …`, or `where`."
         raise EnvdiffError(message, branch.condition.span)
     condition = scope.scalar(branch.condition, Type.BOOLEAN, "The condition of an `if` statement")

@@ -53,14 +53,20 @@ def _function(function: ast.Function, scope: Scope) -> list[tree.Statement]:
     modifiers = frozenset(word.text for word in function.modifiers) - {"pure"}
     constants = ChainMap({}, scope.schema.constants)
     operations, run.deepest = run.operations, run.depth
-    with scope.inner(variables=constants, place=Enclosure.FUNCTION, needs=modifiers, within=frozenset()) as inner:
+    with scope.inner(variables=constants, enclosure=Enclosure.FUNCTION, needs=modifiers, within=frozenset()) as inner:
         parameters = tuple(inner.define(SCALAR, each.name.text, type_named(each.type)) for each in function.parameters)
         if len({each.key for each in parameters}) < len(parameters):
             raise EnvdiffError("Two parameters have the same name.", name.span)
         results: list[Variable] = []
         body = _function_body(function.body, inner, results, name)
     scope.schema.functions[name.key] = tree.UserFunction(
-        name.text, modifiers, parameters, body, tuple(results), run.deepest - run.depth, run.operations - operations
+        name.text,
+        modifiers,
+        parameters,
+        body,
+        tuple(results),
+        depth=run.deepest - run.depth,
+        operations=run.operations - operations,
     )
     return []
 
@@ -108,7 +114,7 @@ def _function_body(body: ast.Block, scope: Scope, results: list[Variable], name:
 @checks(ast.Each)
 def _each(each: ast.Each, scope: Scope) -> tree.Expression:
     span = each.table.span if each.table else each.bindings[0][0].span.to(each.bindings[-1][1].span)
-    if scope.place is Enclosure.FUNCTION or "const" in scope.needs:
+    if scope.enclosure is Enclosure.FUNCTION or "const" in scope.needs:
         raise EnvdiffError("`each` and `for` go over a table, which a function or a `const` cannot see.", span)
     with scope.watching() as reads:
         bound = [scope.value(value) for _, value in each.bindings]
@@ -126,8 +132,13 @@ def _each(each: ast.Each, scope: Scope) -> tree.Expression:
 
         statements, result = returned(each.body, "an `each` or `for`", span)
         keeps = _keeps(statements, scope, table, each.order is not None)
-        place = Enclosure.EACH if scope.place is Enclosure.SCRIPT else scope.place
-        with scope.inner(place=place, known=(*scope.known, table), within=frozenset()) as inner:
+        by_line = {each for each in keeps if covers(scope, (table,), each.table) and not covers(scope, (), each.table)}
+        with scope.inner(
+            enclosure=Enclosure.EACH if scope.in_script else scope.enclosure,
+            current=(*scope.current, table),
+            kept_by_line=scope.kept_by_line | by_line,
+            within=frozenset(),
+        ) as inner:
             bindings = [
                 ast.Assignment(name.span, (ast.Reference(name.span, None, name),), value)
                 for name, value in each.bindings
@@ -140,9 +151,20 @@ def _each(each: ast.Each, scope: Scope) -> tree.Expression:
             results = _unpacked(value, inner, body)
     scope.run.reads |= reads
     target = common_table(scope, most_downstream(scope, [table, *value.tables]), result.span, [scope.target])
-    tables = most_downstream(scope, [target])
-    walk = (table, order, each.descends, order_table, keeps)
-    return tree.Each(span, value.type, tables, *walk, tuple(body), results, target, frozenset(reads))
+    return tree.Each(
+        span,
+        value.type,
+        tables=most_downstream(scope, [target]),
+        table=table,
+        order=order,
+        descends=each.descends,
+        order_table=order_table,
+        keeps=keeps,
+        body=tuple(body),
+        results=results,
+        target=target,
+        reads=frozenset(reads),
+    )
 
 
 def _unpacked(value: tree.Expression, scope: Scope, body: list[tree.Statement]) -> tuple[tree.Expression, ...]:
@@ -173,6 +195,6 @@ def _keeps(statements: ast.Block, scope: Scope, table: Table, has_order: bool) -
             why = "is a `const`" if owner is SCALAR else f"has its own value for each line of `{table.name}`"
             raise EnvdiffError(f"`{variable}` {why}, so it cannot be kept from line to line.", reference.span)
         keeps[variable] = None
-        if scope.known:
-            scope.run.known_at[variable] = scope.known
+        if scope.current and variable not in scope.kept_by_line:
+            scope.run.computed_for[variable] = scope.current
     return tuple(keeps)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from envdiff.base import limits
 from envdiff.base.errors import EnvdiffError, Span, suggest
@@ -19,6 +19,8 @@ from envdiff.tables.aggregators import AGGREGATORS
 from envdiff.tables.schema import SCALAR, variable
 
 _LITERAL_TYPES = {float: Type.NUMBER, bool: Type.BOOLEAN, str: Type.TEXT}
+# Calls that are about their arguments' meaning, not just their values. Each check registers here, in lower case.
+SPECIAL_CALLS: dict[str, Callable[[ast.Call, Scope], tree.Expression]] = {}
 
 
 def apply(scope: Scope, name: str, arguments: Sequence[tree.Expression], span: Span) -> tree.Apply:
@@ -137,12 +139,12 @@ def _match(match: ast.Match, scope: Scope) -> tree.Expression:
 @checks(ast.Into)
 def _into(into: ast.Into, scope: Scope) -> tree.Expression:
     table = scope.table(into.table)
-    value = scope.into(table).value(into.value)
+    value = scope.into(table, is_said=True).value(into.value)
     require_within(scope, value, table, f"`into {table.name}`")
     if isinstance(value, tree.Aggregate) and not (value.by or value.runs):
         # An aggregate of an unrelated table would quietly be its grand total.
         reaches = scope.schema.links.reaches
-        if not scope.known and not reaches(value.source, table):
+        if not scope.current and not reaches(value.source, table):
             require_within(scope, value._replace(tables=(value.source,)), table, f"`into {table.name}`")
     return spread(scope, value, table)
 
@@ -165,6 +167,8 @@ def _all_lines(lines: ast.AllLines, scope: Scope) -> tree.Expression:
 @checks(ast.Call)
 def _call(call: ast.Call, scope: Scope) -> tree.Expression:
     name = call.function
+    if name.key not in scope.schema.functions and name.key in SPECIAL_CALLS:
+        return SPECIAL_CALLS[name.key](call, scope)
     if name.key not in scope.schema.functions and is_aggregate(call):
         return check_aggregate(call, scope)
     if name.key not in scope.schema.functions and name.key not in FUNCTIONS:
@@ -185,9 +189,9 @@ def _unknown_function(name: ast.Name, scope: Scope) -> EnvdiffError:
     if name.key in ("cross", "extend.range"):
         return EnvdiffError(f"`{name.text}` makes a table: write `table T = {name.text}(…)`.", name.span)
     refuse_if_unsupported(name.text, name.span, is_called=True)
-    names = [*(forms[0].name for forms in FUNCTIONS.values()), *AGGREGATORS]
+    names = [*(forms[0].name for forms in FUNCTIONS.values()), *(each.name for each in AGGREGATORS.values())]
     hint = suggest(name.text, names + [function.name for function in scope.schema.functions.values()])
-    if scope.place is Enclosure.FUNCTION and not hint:
+    if scope.enclosure is Enclosure.FUNCTION and not hint:
         hint = " A function must be defined before it is used, so it cannot call itself."
     return EnvdiffError(f"There is no function `{name.text}`.{hint}", name.span)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from envdiff.base.errors import EnvdiffError, Span, suggest
 from envdiff.base.values import CALENDAR_TYPES, Type, zero
 from envdiff.check import tree
-from envdiff.check.aggregates import is_word, qualifiers_of
+from envdiff.check.aggregates import given_default, qualifiers_of
 from envdiff.check.expressions import apply
 from envdiff.check.names import read
 from envdiff.check.relations import covers, most_downstream, tables_of
@@ -24,31 +24,36 @@ def _lookup(lookup: ast.Lookup, scope: Scope) -> tree.Expression:
     scope.run.reads |= reads & {PARAMETERS}
     if table is SCALAR or not isinstance(column, tree.Read) or column.variable.table is not table:
         raise EnvdiffError("Only a table's own column can be looked up, as in `T.X[key]`.", lookup.column.span)
-    keys = _keys(lookup, table, scope)
-    if column.variable in scope.run.known_at:
+    given = _keys(lookup, table, scope)
+    lags = tuple(side for side, each in given.items() if _is_lag(scope, side, each))
+    keys = {side: _as_keys_of(scope, side, each, span) for side, each in given.items()}
+    if column.variable in scope.run.computed_for:
         _require_whole(scope, column.variable, list(keys), span)
 
     options = qualifiers_of(lookup.qualifiers)
     for word in options.keys() - {"default"}:
         raise EnvdiffError(f"`{word}` goes with aggregators. A lookup takes only `default`.", options[word].span)
     default: tree.Expression | None = tree.Constant(span, column.type, (), zero(column.type))
+    required: tree.Tables = ()
     if "default" in options:
-        given = options["default"]
-        default = None if is_word(given, "fail") else scope.value(given, column.type, "The default")
+        default = given_default(scope, options["default"], column.type)
+    elif column.variable in scope.schema.fitted:  # a zero would pass for a fitted value, except past the calendar's end
+        default, required = (default, tuple(side for side in keys if side not in lags)) if lags else (None, ())
 
     free = [factor for factor in table.factors if table not in keys and factor not in keys]
+    scope.run.reads |= {factor for factor in free if covers(scope, (), factor)}
     tables = most_downstream(
         scope, [*free, *tables_of(scope, [*(key for each in keys.values() for key in each), default])]
     )
-    return tree.Lookup(span, column.type, tables, column.variable, tuple(keys.items()), default)
+    return tree.Lookup(span, column.type, tables, column.variable, tuple(keys.items()), default, lags, required)
 
 
 def _require_whole(scope: Scope, variable: Variable, tables: list[Table], span: Span) -> None:
     """A column that a block computes exists only for the lines that belong to the observation."""
-    known = scope.run.known_at[variable]
+    current = scope.run.computed_for[variable]
     for table in tables:
-        if table in scope.schema.links.routes(known) or any(
-            scope.schema.links.reaches(table, each) for each in known if each is not SCALAR
+        if table in scope.schema.links.routes(current) or any(
+            scope.schema.links.reaches(table, each) for each in current if each is not SCALAR
         ):
             message = f"`{variable}` is computed here for some lines of `{table.name}` only, so it cannot be looked up."
             raise EnvdiffError(message, span)
@@ -72,7 +77,7 @@ def _keys(lookup: ast.Lookup, table: Table, scope: Scope) -> dict[Table, Keys]:
         keys = {side: tuple(next(rest) for _ in side.key) for side in sides}
     elif plain:
         keys = {_side_meant(scope, table, plain, reads <= {SCALAR}, lookup.span): plain}
-    return {side: _fitted(scope, side, each, lookup.span) for side, each in keys.items()}
+    return keys
 
 
 def _side_meant(scope: Scope, table: Table, keys: Keys, is_fixed: bool, span: Span) -> Table:
@@ -91,9 +96,13 @@ def _side_meant(scope: Scope, table: Table, keys: Keys, is_fixed: bool, span: Sp
     return sides[0]
 
 
-def _fitted(scope: Scope, table: Table, keys: Keys, span: Span) -> Keys:
+def _is_lag(scope: Scope, table: Table, keys: Keys) -> bool:
+    return [key.type for key in keys] == [Type.NUMBER] and table in scope.schema.calendar
+
+
+def _as_keys_of(scope: Scope, table: Table, keys: Keys, span: Span) -> Keys:
     expected, given = [part.type for part in table.key], [key.type for key in keys]
-    if given == [Type.NUMBER] and table in scope.schema.calendar:  # a lag
+    if _is_lag(scope, table, keys):
         return (apply(scope, "+", [read(scope, table.key[0], span), keys[0]], span),)
     if given != expected:
         spelled = [" and ".join(f"a {type_}" for type_ in types) for types in (expected, given)]

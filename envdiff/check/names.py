@@ -30,20 +30,22 @@ def check_reference(reference: ast.Reference, scope: Scope) -> tree.Expression:
         owner = owner.subset_of
     if owner:
         variable = scope.variables[owner, key]
-        if "const" in scope.needs and scope.place is Enclosure.SCRIPT and not scope.is_constant(variable):
+        if "const" in scope.needs and scope.in_script and not scope.is_constant(variable):
             raise EnvdiffError(f"A `const` can only use other constants, and `{variable}` is not one.", span)
         return spread(scope, read(scope, variable, span), table)
 
     dimension = scope.schema.dimensions.get(key)
     if (
         dimension is None
-        or scope.place is Enclosure.FUNCTION
+        or scope.enclosure is Enclosure.FUNCTION
         or (table is not SCALAR and not covers(scope, (table,), dimension))
     ):
         raise unknown(scope, table, reference)
     if "const" in scope.needs:
         raise EnvdiffError(f"A `const` can only use other constants, and `{reference.name.text}` is not one.", span)
     parts = [spread(scope, read(scope, part, span), dimension if table is SCALAR else table) for part in dimension.key]
+    if covers(scope, (), dimension) and not covers(scope, (), table):
+        parts = [tree.Read(span, part.type, (table,), part, through=table) for part in dimension.key]
     return parts[0] if len(parts) == 1 else tree.Several(span, parts[0].type, tables_of(scope, parts), tuple(parts))
 
 
@@ -51,7 +53,7 @@ def unknown(scope: Scope, table: Table, reference: ast.Reference) -> EnvdiffErro
     name, schema = reference.name, scope.schema
     if problem := schema.unusable.get((table, name.key)):
         return EnvdiffError(problem, reference.span)
-    if scope.place is Enclosure.FUNCTION and (SCALAR, name.key) in schema.variables:
+    if scope.enclosure is Enclosure.FUNCTION and (SCALAR, name.key) in schema.variables:
         message = f"A function cannot see `{name.text}`. Pass it as an argument, or declare it with `const`."
         return EnvdiffError(message, name.span)
     missing = (

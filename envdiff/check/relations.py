@@ -12,7 +12,7 @@ from envdiff.tables.schema import SCALAR, Table
 
 def covers(scope: Scope, tables: tree.Tables, other: Table) -> bool:
     """Whether one line of each of these tables, with the lines at hand, determines the other's line."""
-    return other in scope.schema.links.routes(scope.known + tables)
+    return other in scope.schema.links.routes(scope.current + tables)
 
 
 def most_downstream(scope: Scope, tables: Iterable[Table]) -> tree.Tables:
@@ -76,6 +76,10 @@ def unrelated(scope: Scope, first: Table, second: Table, span: Span) -> EnvdiffE
     for table in scope.schema.tables.values():
         if not table.sides and covers(scope, (table,), first) and covers(scope, (table,), second):
             return EnvdiffError(f"{message} They meet in `{table.name}`: write `(…) into {table.name}`.", span)
+    above = [table for table in scope.schema.links.routes((first,)) if table is not SCALAR]
+    if common := next((table for table in above if scope.schema.links.reaches(second, table)), None):
+        cure = f"aggregate one to it, as in `sum({b}.X) into {common.name}`"
+        return EnvdiffError(f"{message} Both are downstream of `{common.name}`, so {cure}.", span)
     return EnvdiffError(
         f"{message} Link them (`expect {a}.dimension = key`, or `by`), pair them (`table C = cross({a}, {b})`), "
         f"look a value up (`{b}.X[key]`), or aggregate one (`sum({b}.X)`).",

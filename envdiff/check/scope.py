@@ -41,7 +41,8 @@ class Schema:
         return Schema(**{name: part if name == "links" else copy(part) for name, part in vars(self).items()})
 
     def columns_of(self, table: Table) -> list[Variable]:
-        return [each for (owner, _), each in self.variables.items() if owner is table]
+        """A name that ends in `?` holds the marks of a column's missing cells, which is no column of the user's."""
+        return [each for (owner, key), each in self.variables.items() if owner is table and not key.endswith("?")]
 
     def listed_columns(self, table: Table) -> dict[str, Variable]:
         """What the whole table shows, by header: its keys, then its other columns."""
@@ -67,7 +68,9 @@ class Run:
     vanished: dict[str, Span] = field(default_factory=dict)  # the names local to blocks that have ended
     reads: set[Table] = field(default_factory=set)
     reads_of: dict[Variable, frozenset[Table]] = field(default_factory=dict)  # for the locals of open blocks
-    known_at: dict[Variable, tuple[Table, ...]] = field(default_factory=dict)  # likewise: `Scope.known` when assigned
+    computed_for: dict[Variable, tuple[Table, ...]] = field(
+        default_factory=dict
+    )  # likewise: `Scope.current` when assigned
     ended_links: dict[tuple[Table, Table], Span] = field(default_factory=dict)  # with the block that made them
     depth: int = 0
     deepest: int = 0
@@ -75,13 +78,12 @@ class Run:
 
 
 class Enclosure(Enum):
+    """What a statement stands in."""
+
     SCRIPT = "the script"
     BLOCK = "an `autodiff` block"
     EACH = "an `each` or `for`"
     FUNCTION = "a function"
-
-
-Place = Enclosure
 
 
 # Each kind of syntax registers its check here, so that the modules which hold them need not import one another.
@@ -101,39 +103,42 @@ class Scope(NamedTuple):
     schema: Schema
     run: Run
     variables: Variables
-    place: Enclosure = Enclosure.SCRIPT
-    known: tuple[Table, ...] = ()  # the tables of which one line is at hand, outermost first
+    enclosure: Enclosure = Enclosure.SCRIPT
+    current: tuple[Table, ...] = ()  # the tables of which one line is at hand, outermost first
     target: Table = SCALAR  # where aggregators go
+    says_into: bool = False  # whether the target was named by `into`
+    kept_by_line: frozenset[Variable] = frozenset()  # the kept columns of which a turn has one line
+    statement: ast.Statement | None = None  # the script's own, around this point
     needs: frozenset[str] = frozenset()  # the modifiers that a function must have to be called here
     within: frozenset[str] = frozenset()  # the script's own blocks around: "loop", "where"
 
     @contextmanager
     def inner(self, **changes: Any) -> Iterator[Scope]:
         """A scope whose assignments vanish when it ends."""
-        run, outer = self.run, (self.run.reads_of, self.run.known_at)
-        run.reads_of, run.known_at = dict(run.reads_of), dict(run.known_at)
-        yield self.layered({})._replace(target=SCALAR, **changes)
-        run.reads_of, run.known_at = outer
+        run, outer = self.run, (self.run.reads_of, self.run.computed_for)
+        run.reads_of, run.computed_for = dict(run.reads_of), dict(run.computed_for)
+        yield self.layered({})._replace(target=SCALAR, says_into=False, **changes)
+        run.reads_of, run.computed_for = outer
 
     @contextmanager
     def autodiff(self, table: Table, parameters: Sequence[Variable]) -> Iterator[Scope]:
         """The scope of a block's body."""
         self.schema.fitted.update(parameters)
         with self.inner(
-            place=Enclosure.BLOCK, known=(table,), needs=frozenset({"autodiff"}), within=frozenset()
+            enclosure=Enclosure.BLOCK, current=(table,), needs=frozenset({"autodiff"}), within=frozenset()
         ) as inner:
             self.run.reads_of |= dict.fromkeys(parameters, frozenset({PARAMETERS}))
             yield inner
 
     @property
     def in_script(self) -> bool:
-        return self.place is Enclosure.SCRIPT
+        return self.enclosure is Enclosure.SCRIPT
 
     def layered(self, local: Variables) -> Scope:
         return self._replace(variables=ChainMap(local, self.variables))
 
-    def into(self, target: Table) -> Scope:
-        return self._replace(target=target)
+    def into(self, target: Table, is_said: bool = False) -> Scope:
+        return self._replace(target=target, says_into=is_said)
 
     @contextmanager
     def nested(self, span: Span, depth: int = 1) -> Iterator[None]:
@@ -158,7 +163,8 @@ class Scope(NamedTuple):
         checked = []
         for statement in statements:
             with self.nested(statement.span):
-                checked += STATEMENT_CHECKS[type(statement)](statement, self)
+                scope = self._replace(statement=statement) if self.in_script else self
+                checked += STATEMENT_CHECKS[type(statement)](statement, scope)
         return checked
 
     def several(self, expression: ast.Expression) -> tree.Expression:
@@ -191,7 +197,7 @@ class Scope(NamedTuple):
     def table(self, name: ast.Name | None) -> Table:
         if name is None:
             return SCALAR
-        if self.place is Enclosure.FUNCTION:
+        if self.enclosure is Enclosure.FUNCTION:
             raise EnvdiffError("A function sees no tables. Pass the value as an argument.", name.span)
         if "const" in self.needs and name.key != "scalar":
             raise EnvdiffError("A `const` can only use other constants, not a table.", name.span)
@@ -211,8 +217,8 @@ class Scope(NamedTuple):
         return variable is not None and self.schema.constants.get((SCALAR, variable.key)) is variable
 
     def require_script(self, what: str, span: Span, *not_within: str) -> None:
-        if self.place is not Enclosure.SCRIPT:
-            raise EnvdiffError(f"{what} cannot be inside {self.place.value}. Is a `return` missing above?", span)
+        if self.enclosure is not Enclosure.SCRIPT:
+            raise EnvdiffError(f"{what} cannot be inside {self.enclosure.value}. Is a `return` missing above?", span)
         for block in self.within.intersection(not_within):
             raise EnvdiffError(f"{what} cannot be inside a `{block}` block.", span)
 

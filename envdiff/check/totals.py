@@ -6,13 +6,11 @@ the script says only if the term is added into the loss, with a factor that is t
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from envdiff.base.errors import EnvdiffError
 from envdiff.check import tree
 from envdiff.tables.schema import SCALAR, Table, Variable
-
-_NODES = (tree.Expression, tree.Assign, tree.Repeat, tree.Branch)
 
 
 def single_value(name: str, table: Table, coarser: Table | None) -> str:
@@ -32,12 +30,6 @@ def require_added_sums(block: tree.Fit) -> None:
         flow.sum_in(output)
 
 
-def parts_of(node: object) -> Iterator[tree.Expression | tree.Assign | tree.Repeat | tree.Branch]:
-    """The expressions and statements directly inside a node. A function's body is not among them."""
-    for field in node if isinstance(node, tuple) and not isinstance(node, tree.UserFunction) else ():
-        yield from [field] if isinstance(field, _NODES) else parts_of(field)
-
-
 class _Flow:
     def __init__(self, table: Table, parameters: set[Variable]) -> None:
         self.table = table
@@ -51,7 +43,8 @@ class _Flow:
                     self._assign(statement, is_optional)
                 case tree.Repeat():
                     before = None
-                    while before != (before := (len(self.varying), len(self.sums))):  # a turn feeds the next
+                    while before != (len(self.varying), len(self.sums)):  # a turn feeds the next
+                        before = (len(self.varying), len(self.sums))
                         self.run(statement.body, is_optional=True)
                 case tree.Branch():
                     self._refuse(self.sum_in(statement.condition))
@@ -87,10 +80,10 @@ class _Flow:
                     total, is_constant = self._through(step, [(total, is_constant), right]), is_constant and right[1]
                 return total
             case tree.Cases(subject=None) if all(self._is_constant(condition) for condition, _ in node.cases):
-                return next(filter(None, [self.sum_in(part) for part in parts_of(node)]), None)
+                return next(filter(None, [self.sum_in(part) for part in tree.parts_of(node)]), None)
             case tree.Each():
                 self.varying.update(node.keeps)
-        for part in parts_of(node):
+        for part in tree.parts_of(node):
             self._refuse(self.sum_in(part))
         return node if isinstance(node, tree.Aggregate) and node.source is SCALAR else None
 
@@ -114,7 +107,7 @@ class _Flow:
                 return False
             case tree.Apply() if node.function.is_random:
                 return False
-        return all(map(self._is_constant, parts_of(node)))
+        return all(map(self._is_constant, tree.parts_of(node)))
 
     def _refuse(self, total: tree.Aggregate | None) -> None:
         if total:

@@ -25,17 +25,21 @@ if TYPE_CHECKING:
 def aggregate(evaluator: Columns, call: tree.Aggregate) -> Column:
     store, source = evaluator.store, call.source
 
-    def vector(expression: tree.Expression) -> Column:
-        return store.full(evaluator.value(expression), source)
+    def key(expression: tree.Expression) -> Column:
+        return store.full(evaluator.key(expression), source)
 
-    with evaluator.within(source, Demand(source, outer=Demand(call.target, outer=evaluator.demand))):
-        selected = store.kept(source)
-        by, order = [vector(key) for key in call.by], [sort_key(vector(key), call.descends) for key in call.order]
-        if call.when:
-            when = vector(call.when)
-            selected = when.values if selected is None else selected & when.values
-            evaluator.demand = Demand(source, when.values, evaluator.demand)
-        value = vector(call.value)
+    wanted = Demand(source, outer=Demand(call.target, outer=evaluator.demand))
+    selected, counted = store.kept(source), wanted
+    if call.when:
+        with evaluator.within(source, wanted):
+            when = store.full(evaluator.value(call.when), source).values
+        selected, counted = when if selected is None else selected & when, Demand(source, when, wanted)
+    stays = call.runs or (call.by and not call.at)  # then a line that does not count still needs its keys
+    with evaluator.within(source, wanted if stays else counted):
+        by, order = [key(each) for each in call.by], [sort_key(key(each), call.descends) for each in call.order]
+    with evaluator.within(source, counted):
+        value = key(call.value) if call.aggregator.takes_keys else store.full(evaluator.value(call.value), source)
+    sought = [evaluator.key(each) for each in call.at]
     settings = [float(evaluator.value(setting).values) for setting in call.settings]
     if settings and not 0 <= settings[0] <= 1:
         raise EnvdiffError(
@@ -47,22 +51,34 @@ def aggregate(evaluator: Columns, call: tree.Aggregate) -> Column:
     lines: Array | slice
     slots: Array | None
     if call.runs:
-        lines, slots = _running_lines(groups, order, selected, call.aggregator.name == "rank")
+        lines, slots = _running_lines(groups, order, selected, call.aggregator.skips_lines)
         totals: Totals = Running(groups[lines])
     else:
         lines = _lines_in_order(order, selected)
         groups_here = groups[lines]
         totals = Totals(len(groups_here), groups_here, len(keys) if keys is not None else store.sizes[call.target])
-        slots = find(by, [evaluator.value(key) for key in call.at], keys) if call.at else groups if by else None
+        slots = find(by, sought, keys) if call.at else groups if by else None
 
     def placed(results: Array) -> Array:
         if slots is not None:
             return gather(results, slots)
         return results.reshape(()) if call.target is SCALAR else results
 
-    default = evaluator.value(call.default)
+    def or_default(exists: Array, results: Column) -> Column:
+        def message(line: int, where: str) -> str:
+            keys = " with the key " + ", ".join(quote(each, line) for each in sought) if sought else ""
+            lines = "no line" if call.aggregator.fewest_lines == 1 else "too few lines"
+            return f"`{excerpt(call.span)}` has {lines}{keys} to aggregate{where}."
+
+        if call.default is None:
+            evaluator.fail_on(~exists, call.span, message)
+            return results
+        with evaluator.only_if(Column(Type.BOOLEAN, exists), False):
+            default = evaluator.value(call.default)
+        return results if exists.all() else chosen(exists, results, default)
+
     if totals.lines == 0:
-        return default
+        return or_default(np.array(False), zero(call.type))
     exists = np.array(True) if slots is None else slots >= 0
     try:
         results = call.aggregator.compute(totals, value.values[lines], *settings)
@@ -75,16 +91,15 @@ def aggregate(evaluator: Columns, call: tree.Aggregate) -> Column:
             return f"`{excerpt(call.span)}` has differing values{where}: {seen[0]} and {seen[1]}. {cure}"
 
         evaluator.fail_on(placed(faulty) & exists, call.span, message)
-    is_plain_sum = call.aggregator.name in ("sum", "count") and not default.values.any()
-    if not is_plain_sum:
+    defaults_to_zero = isinstance(call.default, tree.Constant) and not call.default.value.held.any()
+    if not (call.aggregator.is_zero_if_empty and defaults_to_zero):
         exists = exists & placed(totals.counts >= call.aggregator.fewest_lines)
-    if exists.all():
-        return _typed(placed(results), value, call.type)
-    return chosen(exists, _typed(np.where(exists, placed(results), 0), value, call.type), default)
+    results = placed(results) if exists.all() else np.where(exists, placed(results), 0)
+    return or_default(np.asarray(exists), _typed(results, value, call.type))
 
 
 def _typed(results: Array, taken: Column, type_: Type) -> Column:
-    if type_ is Type.TEXT:
+    if type_.traits.dictionary:
         return taken.holding(results.astype(taken.values.dtype))
     return Column(type_, np.asarray(results.astype(zero(type_).values.dtype, copy=False)))
 

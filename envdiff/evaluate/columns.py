@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ import numpy as np
 from envdiff.base import limits
 from envdiff.base.errors import EnvdiffError, Span
 from envdiff.base.spelling import quote
-from envdiff.base.values import Array, Column, chosen, zero
+from envdiff.base.values import Array, Column, Type, chosen, zero
 from envdiff.check import tree
 from envdiff.evaluate.aggregates import aggregate
 from envdiff.evaluate.demand import Demand
@@ -28,6 +28,18 @@ from envdiff.tape.hashing import branch
 from envdiff.tape.tabulate import lines_from_zero
 
 
+def _is_not_finite(values: Array) -> Array:
+    return ~np.isfinite(values)
+
+
+class _Fault(EnvdiffError):
+    """Values that fail a test, on some lines that matter. It reaches the user only if no operation takes the blame."""
+
+    def __init__(self, message: str, span: Span, lines: Demand, test: Callable[[Array], Array]) -> None:
+        super().__init__(message, span)
+        self.lines, self.test = lines, test
+
+
 class Columns(Walker[Column]):
     def __init__(self, store: Store, context: Context) -> None:
         super().__init__()
@@ -35,23 +47,38 @@ class Columns(Walker[Column]):
         self.table = SCALAR  # in which the value being computed is wanted
         self.demand = Demand(SCALAR)
         self.in_function = False
-        self._blaming = False
+        self._blaming: Callable[[Array], Array] | None = None  # the test that each operation's result is put to
 
     def finite(self, expression: tree.Expression, table: Table) -> list[Column]:
         """The values of what is about to be assigned, shown or written: scalars, or vectors over the table."""
         limits.require_memory(8 * self.store.sizes[table], f"A column of `{table.name}`", expression.span)
-        draws, faulty = self.store.draws, np.array(False)
-        with self.within(table, Demand(table)):
-            columns = self.several(expression)
-            for column in columns:
-                if column.values.dtype.kind == "f" and not np.isfinite(column.values).all():
-                    faulty = faulty | ~np.isfinite(column.values)
-            if self.first_demanded(faulty) is not None:
-                # Computing it again, with a check after each operation, keeps the usual case fast.
-                self.store.draws, self._blaming, self.demand = draws, True, Demand(table, faulty)
+        draws = self.store.draws
+        try:
+            with self.within(table, Demand(table)):
+                columns = self.several(expression)
+                for column in columns:
+                    self._require(column, _is_not_finite, expression.span, "is not finite")
+        except _Fault as fault:
+            # Computing it again, with a test after each operation, keeps the usual case fast.
+            self.store.draws, self._blaming = draws, fault.test
+            with self.within(table, Demand(table, fault.lines.on(table, self.store))), suppress(_Fault):
                 self.several(expression)
-                raise EnvdiffError(f"`{excerpt(expression.span)}` is not finite.", expression.span)
+            raise EnvdiffError(fault.message, fault.span) from None
         return columns
+
+    def key(self, expression: tree.Expression) -> Column:
+        """Values to group, order or find by. On a line that does not matter, 0 stands in for one that is not finite."""
+        column = self.value(expression)
+        is_finite = self._require(column, _is_not_finite, expression.span, "is not finite, so it cannot be a key")
+        return column if is_finite else column.holding(np.nan_to_num(column.values, posinf=0.0, neginf=0.0))
+
+    def _require(self, column: Column, test: Callable[[Array], Array], span: Span, problem: str) -> bool:
+        """Raises if a line that matters fails the test. Returns whether all lines pass."""
+        if column.held.dtype.kind != "f" or not (faulty := test(column.held)).any():
+            return True
+        if self.first_demanded(faulty) is not None:
+            raise _Fault(f"`{excerpt(span)}` {problem}.", span, Demand(self.table, faulty, self.demand), test)
+        return False
 
     def vector(self, expression: tree.Expression, table: Table) -> Column:
         return self.store.full(self.finite(expression, table)[0], table)
@@ -68,8 +95,10 @@ class Columns(Walker[Column]):
     def within(self, table: Table, demand: Demand | None = None) -> Iterator[None]:
         outer = self.table, self.demand
         self.table, self.demand = table, demand or self.demand
-        yield
-        self.table, self.demand = outer
+        try:
+            yield
+        finally:
+            self.table, self.demand = outer
 
     def only_if(self, condition: Column, outcome: bool) -> Any:
         return self.within(self.table, Demand(self.table, condition.values == outcome, self.demand))
@@ -86,29 +115,29 @@ class Columns(Walker[Column]):
             where = "" if self.table is SCALAR else f" on line {line + 1:,} of `{self.table.name}`"
             raise EnvdiffError(message(line, where), span)
 
-    def _home(self, expression: tree.Expression) -> Table:
+    def _table_of(self, expression: tree.Expression) -> Table:
         if self.in_function or len(expression.tables) > 1:
             return self.table
         return expression.tables[0] if expression.tables else SCALAR
 
     def value(self, expression: tree.Expression) -> Column:
-        home, outer = self._home(expression), self.table
-        self.table = home
+        own, outer = self._table_of(expression), self.table
+        self.table = own
         column = self._compute(expression)
         if self._blaming:
             self._blame(expression.span, column, None, ())
         self.table = outer
-        return self.store.spread(column, home, outer)
+        return self.store.spread(column, own, outer)
 
     def several(self, expression: tree.Expression) -> list[Column]:
         if isinstance(expression, tree.Several):
             return [self.value(item) for item in expression.items]
         if not isinstance(expression, tree.Call | tree.Each):
             return [self.value(expression)]
-        home = self._home(expression)
-        with self.within(home):
+        own = self._table_of(expression)
+        with self.within(own):
             columns = self._call(expression) if isinstance(expression, tree.Call) else run_each(self, expression)
-        return [self.store.spread(column, home, self.table) for column in columns]
+        return [self.store.spread(column, own, self.table) for column in columns]
 
     def _compute(self, expression: tree.Expression) -> Column:
         match expression:
@@ -138,29 +167,27 @@ class Columns(Walker[Column]):
         return self.store.column(variable)
 
     def number(self, expression: tree.Expression) -> float | None:
-        values = np.unique(self.value(expression).values)
+        values = np.unique((self.value(expression) if self.in_function else self.finite(expression, SCALAR)[0]).values)
         return float(values[0]) if len(values) == 1 else None if len(values) else 0.0
 
     def choose(self, condition: Column, then: Column, otherwise: Column, variable: Variable) -> Column:
         return chosen(condition.values, then, otherwise)
 
     def _call(self, call: tree.Call) -> list[Column]:
-        arguments, outer = [self.value(argument) for argument in call.arguments], self.in_function
-        self.in_function = True
-        results = self.call(call.function, arguments)
-        self.in_function = outer
-        return results
+        arguments, inner = [self.value(argument) for argument in call.arguments], self.fork()
+        inner.in_function = True
+        return inner.call(call.function, arguments)
 
     def _chain(self, chain: tree.Chain) -> Column:
         """Stays upstream for as long as the operands do."""
-        final, table = self.table, self._home(chain.first)
+        final, table = self.table, self._table_of(chain.first)
         with self.within(table):
             column = self.value(chain.first)
         for step in chain.steps:
-            home = final if table is final else self._home(step)
-            with self.within(home):
-                column = self._apply(step, [self.store.spread(column, table, home), self.value(step.arguments[1])])
-            table = home
+            own = final if table is final else self._table_of(step)
+            with self.within(own):
+                column = self._apply(step, [self.store.spread(column, table, own), self.value(step.arguments[1])])
+            table = own
         return self.store.spread(column, table, final)
 
     def _cases(self, cases: tree.Cases) -> Column:
@@ -171,7 +198,7 @@ class Columns(Walker[Column]):
         result = zero(cases.type)
         if cases.subject:
             name, subject = cases.subject
-            with self.within(self._home(subject)):
+            with self.within(self._table_of(subject)):
                 self.locals[name] = self.value(subject)
         for condition, value in (*cases.cases, (None, cases.otherwise)):
             self.demand = Demand(self.table, undecided, outer)
@@ -195,6 +222,9 @@ class Columns(Walker[Column]):
                 lines, span, lambda line, where: f"`{excerpt(span)}` fails{where}: {why}.{_operands(arguments, line)}"
             )
 
+        if function.result in (Type.BOOLEAN, Type.TEXT):  # neither can pass a NaN on
+            for column, argument in zip(arguments, application.arguments, strict=True):
+                self._require(column, np.isnan, argument.span, "is undefined")
         streams, count = None, None
         if function.is_random:
             stream = np.int64(self.context.next_stream(self.store))
@@ -208,11 +238,12 @@ class Columns(Walker[Column]):
 
     def _blame(self, span: Span, column: Column, function: Function | None, arguments: Sequence[Column]) -> None:
         def message(line: int, where: str) -> str:
-            operands = [each.widened().flat[line if each.values.ndim else 0] for each in arguments]
+            operands = [each.widened().flat[0 if each.is_scalar else line] for each in arguments]
             cause, cure = cause_and_cure(function, operands)
             return f"`{excerpt(span)}` is not finite{where}: {cause}.{_operands(arguments, line)} {cure}"
 
-        self.fail_on(~np.isfinite(column.values), span, message)
+        if self._blaming:
+            self.fail_on(self._blaming(column.held), span, message)
 
 
 def _operands(arguments: Sequence[Column], line: int) -> str:

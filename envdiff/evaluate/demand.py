@@ -27,7 +27,7 @@ class Demand(NamedTuple):
         if table is self.table:
             return own
         if store.links.reaches(self.table, table):
-            return np.bincount(store.lines(self.table, table)[own], minlength=store.sizes[table]) > 0
+            return store.any_of(own, self.table, table)
         if store.links.reaches(table, self.table):
             return own[store.lines(table, self.table)]
         return np.full(store.sizes[table], own.any())

@@ -40,12 +40,12 @@ def run_each(evaluator: Columns, each: tree.Each) -> list[Column]:
 
     outputs = [column_of(each.target) for _ in each.results]
     scan = Scan(recorder, each, lasting, skip)
-    with scan.turn() as (turn, results):
-        scan.store(results, outputs, lambda place: place.line(each.target))
+    with scan.turn() as (inner, turn):
+        results = scan.store(inner, outputs, lambda place: place.line(each.target))
         watched = [(each.target, result) for result in results]
-        witness = _witness(recorder, watched + [(kept.table, recorder.locals[kept]) for kept in each.keeps])
+        witness = _witness(inner, watched + [(kept.table, inner.locals[kept]) for kept in each.keeps])
         builder.check(is_finite(witness), turn)
-        line = recorder.place.line(each.table)
+        line = inner.place.line(each.table)
     finals = {kept: column_of(kept.table) for kept in each.keeps}
     for kept, buffer in finals.items():
         with recorder.loops.over([kept.table]) as place:

@@ -16,7 +16,7 @@ from envdiff.evaluate.columns import Columns
 from envdiff.evaluate.files import write
 from envdiff.evaluate.linking import cover, link, require_same_keys
 from envdiff.evaluate.tables import make_table
-from envdiff.evaluate.tiles import make_tile
+from envdiff.evaluate.tiles import make_tile, write_tile
 from envdiff.fitting.context import Context
 from envdiff.fitting.fit import fit
 from envdiff.fitting.problem import Problem
@@ -68,9 +68,9 @@ class Script(Columns):
                 self._fit(statement)
             case tree.Show():
                 if statement.table is not SCALAR or self.store.kept(SCALAR) is None:
-                    self.outputs.append(make_tile(self, statement))
+                    self._show(statement)
             case tree.Write():
-                self._write(statement)
+                write(self, statement, self._pending())
             case _:
                 super().execute(statement)
 
@@ -85,6 +85,8 @@ class Script(Columns):
     def _filter(self, statement: tree.Filter) -> None:
         store, count = self.store, len(self.store.filters)
         store.filters += ((statement.table, self.vector(statement.condition, statement.table).values),)
+        if statement.periods and (days := store.kept(statement.table)) is not None:
+            store.filters += tuple((each, store.any_of(days, statement.table, each)) for each in statement.periods)
         if statement.body is not None:
             self.run(statement.body)
             store.filters = store.filters[:count]
@@ -100,8 +102,13 @@ class Script(Columns):
             self.store.assign(variable, column)
         self.outputs.append(record)
 
-    def _write(self, statement: tree.Write) -> None:
+    def _show(self, statement: tree.Show) -> None:
+        self.outputs.append(tile := make_tile(self, statement))
+        if statement.path:
+            write_tile(self, statement.path, tile, self._pending())
+
+    def _pending(self) -> PendingWrites:
         from envdiff.data.files import PendingWrites
 
         self.writes = self.writes or PendingWrites(self.context.data)
-        write(self, statement, self.writes)
+        return self.writes

@@ -103,7 +103,7 @@ class _Narrator(Recorder):
                 each for each in self.mentions.values() if any(each.value is v for v in (condition, then, otherwise))
             ]
             span = sides[0].expression.span
-            merged = tree.Cases(span, variable.type, self._varying(variable.table), (), None)
+            merged = tree.Cases(span, variable.type, self.varying(variable.table), (), None)
             self._named[variable] = self.mentions[value] = _Mention(merged, sides, value, str(variable))
         return value
 

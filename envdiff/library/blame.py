@@ -48,8 +48,6 @@ def cause_and_cure(function: Function | None, operands: Sequence[Any]) -> tuple[
         return _OVERFLOW
     if function.name == "^" and (operands[0] == 0 or (operands[0] < 0 and operands[1] != math.floor(operands[1]))):
         return "division by zero" if operands[0] == 0 else "a negative number has no fractional power", _KEEP_IN_RANGE
-    if function.name == "log" and len(operands) == 2 and operands[0] > 0:
-        return "a logarithm's base must be above 0, and not 1", _KEEP_IN_RANGE
     if function.name.startswith("loglikelihood."):
         return "this observation is impossible under these arguments", _KEEP_IN_RANGE
     if function.on_python_values:

@@ -1,7 +1,8 @@
 """A fault on a tape, such as a missing key or a broken rule, is a NaN, which counts only if it reaches a result.
 
 Plain arithmetic passes it on. Whatever else could drop it, as a comparison would, adds it back to its own result. So a
-boolean that may be at fault is held as a number: 1, 0 or NaN.
+boolean that may be at fault is held as a number: 1, 0 or NaN. A NaN from arithmetic, such as `log(-1)`, becomes a fault
+when it is compared, and so does a key that is not finite.
 """
 
 from __future__ import annotations
@@ -21,7 +22,27 @@ from envdiff.tape.nodes import (
     Write,
     known,
 )
-from envdiff.tape.primitives import equal, select, to_number
+from envdiff.tape.primitives import (
+    absolute,
+    add,
+    divide,
+    equal,
+    exp,
+    log,
+    maximum,
+    multiply,
+    negate,
+    no_gradient,
+    select,
+    sqrt,
+    square,
+    subtract,
+    tanh,
+    to_number,
+)
+
+_PASS_ON_A_NAN = (absolute, add, divide, exp, log, maximum, multiply, negate, sqrt, square, subtract, tanh)
+_SIMPLE_FUNCTION_DEPTH = 3  # `min` is a negated `maximum` of negations
 
 
 class WatchfulBuilder(Builder):
@@ -54,10 +75,43 @@ def truth(boolean: Node) -> Node:
 
 def faults_of(node: Node, type_: Type) -> list[Node]:
     """A number that is NaN if the node is at fault and else 0; or nothing, if it cannot be."""
-    builder = node.builder
+    may_fail = node.kind is Kind.NUMBER if type_ is Type.BOOLEAN else node in suspects_of(node.builder)
+    return faults_if_undefined(node) if may_fail else []
+
+
+def faults_if_undefined(node: Node) -> list[Node]:
+    if _is_finite_data(node):
+        return []
+    value = no_gradient(node)
+    return [_suspected(select(equal(value, value), 0.0, value))]
+
+
+def faults_if_not_finite(node: Node) -> list[Node]:
+    return [] if _is_finite_data(node) else [_suspected(no_gradient(node) * 0.0)]
+
+
+def passes_on(result: Node, operand: Node, depth: int = _SIMPLE_FUNCTION_DEPTH) -> bool:
+    """Whether the result is sure to be NaN if the operand is."""
+    if result is operand:
+        return True
+    is_strict = depth > 0 and result.applies(*_PASS_ON_A_NAN)
+    return is_strict and any(passes_on(each, operand, depth - 1) for each in result.operands)
+
+
+def suspects_of(builder: Builder) -> set[Node | Buffer]:
     assert isinstance(builder, WatchfulBuilder)
-    may_fail = node.kind is Kind.NUMBER if type_ is Type.BOOLEAN else node in builder.suspects
-    return [select(equal(node, node), 0.0, node)] if may_fail else []
+    return builder.suspects
+
+
+def _suspected(fault: Node) -> Node:
+    suspects_of(fault.builder).update([] if type(fault) is Constant else [fault])
+    return fault
+
+
+def _is_finite_data(node: Node) -> bool:
+    if type(node) is Constant:
+        return math.isfinite(node.value)
+    return node.kind is not Kind.NUMBER or node.applies(to_number) or (type(node) is Load and node.buffer.is_constant)
 
 
 def spoiled(result: Node, faults: Iterable[Node]) -> Node:

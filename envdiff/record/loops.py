@@ -14,7 +14,7 @@ from envdiff.record.places import Place, Value, at
 from envdiff.record.sources import Sources
 from envdiff.tables.keys import ordering
 from envdiff.tables.schema import SCALAR, Table
-from envdiff.tape.nodes import Buffer, Kind, Node, Operand, Turns, known
+from envdiff.tape.nodes import Buffer, Kind, Node, Operand, Turns
 from envdiff.tape.primitives import equal, select
 from envdiff.tape.tabulate import NotData, lines_from_zero, tabulate
 
@@ -36,7 +36,7 @@ class Segments:
             int(counts.max(initial=0)), len(groups) / max(len(counts), 1), anchor is SCALAR and kept is None
         )
 
-    def start(self, place: Place, offset: int = 0) -> Node:
+    def first(self, place: Place, offset: int = 0) -> Node:
         if self.anchor is SCALAR and not offset:
             return self.sources.builder.constant(0)
         return self.sources.load(
@@ -44,7 +44,7 @@ class Segments:
         )
 
     def count(self, place: Place) -> Node:
-        return self.sources.size(self.table) if self.turns.is_whole_table else self.start(place, 1) - self.start(place)
+        return self.sources.size(self.table) if self.turns.is_whole_table else self.first(place, 1) - self.first(place)
 
     def line(self, position: Node) -> Node:
         if self.is_table_order:
@@ -52,9 +52,9 @@ class Segments:
         order = self.sources.once(self, lambda: self.sources.buffer("order", self.order, Kind.INDEX, is_order=True))
         return self.sources.builder.load(order, position)
 
-    def rank(self, home: Place, place: Place) -> Node:
+    def rank(self, start: Place, place: Place) -> Node:
         """How many lines of its segment come before the place's line."""
-        if self in place.turns and place.pins.get(self.table) is self.line(self.start(home) + place.turns[self]):
+        if self in place.turns and place.pins.get(self.table) is self.line(self.first(start) + place.turns[self]):
             return place.turns[self]
 
         def ranks() -> Array:
@@ -68,16 +68,16 @@ class Segments:
 
 
 class Loops:
-    """Loops that start from one place. `known` are the tables whose one line restricts the tables downstream."""
+    """Loops that start from one place. `current` are the tables whose one line restricts the tables downstream."""
 
-    def __init__(self, home: Place, known: Sequence[Table]) -> None:
-        self.home, self.known = home, known
-        self.sources, self.builder, self.store = home.sources, home.sources.builder, home.sources.store
+    def __init__(self, start: Place, current: Sequence[Table]) -> None:
+        self.start, self.current = start, current
+        self.sources, self.builder, self.store = start.sources, start.sources.builder, start.sources.store
 
     def anchors(self, table: Table) -> list[Table]:
         reaches = self.store.links.reaches
-        found = [each for each in self.known if each is not SCALAR and reaches(table, each)]
-        found += [factor for factor in table.factors if factor in self.home.routes and factor not in found]
+        found = [each for each in self.current if each is not SCALAR and reaches(table, each)]
+        found += [factor for factor in table.factors if factor in self.start.routes and factor not in found]
         return [
             each
             for each in found
@@ -89,17 +89,17 @@ class Loops:
         return self.sources.once((Segments, table, anchor), lambda: Segments(self.sources, table, anchor))
 
     def axes(self, tables: Sequence[Table]) -> list[Table]:
-        return list(dict.fromkeys(axis for table in tables for axis in self.home.axes(table)))
+        return list(dict.fromkeys(axis for table in tables for axis in self.start.axes(table)))
 
     def unit(self, table: Table, has_keys: bool) -> Table:
         """The one table to loop over, where nested loops will not do."""
-        axes = self.home.axes(table)
+        axes = self.start.axes(table)
         return axes[0] if len(axes) == 1 and not has_keys else table
 
     @contextmanager
     def over(self, tables: Sequence[Table], reads: Collection[Table] = ()) -> Iterator[Place]:
         """Nested loops in any order."""
-        place = self.home
+        place = self.start
         with ExitStack() as loops:
             for axis in self.axes(tables):
                 place = loops.enter_context(self._loop(place, self.segments(axis), False, 0))
@@ -110,30 +110,30 @@ class Loops:
         self, unit: Table, keys: Sequence[Array], reads: Collection[Table], ordered: bool = True, skip: Operand = 0
     ) -> Iterator[tuple[Place, Node]]:
         """One loop in the order of the keys. Also yields the turn."""
-        if unit in self.home.routes:
-            yield self.home, self.builder.constant(0)
+        if unit in self.start.routes:
+            yield self.start, self.builder.constant(0)
             return
         segments = Segments(self.sources, unit, self.anchors(unit)[0], keys) if keys else self.segments(unit)
-        with self._loop(self.home, segments, ordered, skip) as place:
+        with self._loop(self.start, segments, ordered, skip) as place:
             yield self._filtered(place, (unit, *reads)), place.turns[segments]
 
     @contextmanager
     def _loop(self, place: Place, segments: Segments, ordered: bool, skip: Operand) -> Iterator[Place]:
-        table, home = segments.table, self.home
-        with self.builder.loop(segments.count(home) - skip, segments.turns, ordered) as index:
+        table, start = segments.table, self.start
+        with self.builder.loop(segments.count(start) - skip, segments.turns, ordered) as index:
             turn = index + skip
-            line = segments.line(segments.start(home) + turn)
+            line = segments.line(segments.first(start) + turn)
             place = place.pin(table, line)._replace(turns={**place.turns, segments: turn})
             alone = Place(self.sources, {table: line}, place.live)
             for anchor in self.anchors(table)[1:]:
-                place = place.only_if(equal(alone.line(anchor), home.line(anchor)))
+                place = place.only_if(equal(alone.line(anchor), start.line(anchor)))
             yield place
 
     def _filtered(self, place: Place, reads: Collection[Table]) -> Place:
         """Applies the filters on pairs, which no one loop leaves out."""
         reaches = self.store.links.reaches
         for number, (table, mask) in enumerate(self.store.filters):
-            if table in self.home.routes or table not in place.routes or mask.all():
+            if table in self.start.routes or table not in place.routes or mask.all():
                 continue
             if any(reaches(each, table) for each in reads) and not any(reaches(each, table) for each in place.pins):
                 kept = self.sources.load(("filter", number), "kept", mask.copy, Kind.BOOLEAN, place.line(table))
@@ -144,11 +144,11 @@ class Loops:
         """A key's value on every line of the table. It is needed before the tape runs."""
         store, size = self.store, self.store.sizes[table]
         with self.builder.loop(size, Turns(size, 0), ordered=True) as line:  # never runs: nothing uses its result
-            node = at(value, self.home.pin(table, line))
+            node = at(value, self.start.pin(table, line))
             given = {line: lines_from_zero(size)}
-            for other in self.home.routes:
+            for other in self.start.routes:
                 if other is not SCALAR and store.links.reaches(table, other):
-                    given[self.home.line(other)] = store.lines(table, other).__getitem__
+                    given[self.start.line(other)] = store.lines(table, other).__getitem__
         try:
             keys = tabulate(node, self.builder.arrays, size, given)
         except NotData:
@@ -156,17 +156,17 @@ class Loops:
             raise EnvdiffError(
                 f"{message}: not from a parameter, a draw, an aggregate or a kept variable.", span
             ) from None
-        kept = store.kept(table)
-        for faulty in np.flatnonzero(np.isnan(keys) & (True if kept is None else kept))[:1]:
-            raise EnvdiffError(f"This key has no value on line {faulty + 1:,} of `{table.name}`.", span)
-        return keys
+        kept, is_finite = store.kept(table), np.isfinite(keys)
+        for faulty in np.flatnonzero(~is_finite & (True if kept is None else kept))[:1]:
+            raise EnvdiffError(f"This key has no finite value on line {faulty + 1:,} of `{table.name}`.", span)
+        return keys if is_finite.all() else np.where(is_finite, keys, 0.0)
 
 
 class Slots:
-    """A numbering of the lines of some tables that belong to a place."""
+    """A numbering of the lines of some tables that belong to a place. A dead line reads some other's slot."""
 
     def __init__(self, loops: Loops, tables: Sequence[Table]) -> None:
-        self.loops, self.home = loops, loops.home
+        self.loops, self.start = loops, loops.start
         self.axes = loops.axes(tables)
         self.length: Node = math.prod(map(self._count, self.axes), start=loops.builder.constant(1))
         self.capacity = math.prod(
@@ -178,16 +178,22 @@ class Slots:
         return self.loops.anchors(axis) == [SCALAR]
 
     def _count(self, axis: Table) -> Node:
-        return self.loops.sources.size(axis) if self._is_whole(axis) else self.loops.segments(axis).count(self.home)
+        return self.loops.sources.size(axis) if self._is_whole(axis) else self.loops.segments(axis).count(self.start)
 
     def slot(self, place: Place) -> Node:
         slot = None
         for axis in self.axes:
-            own = place.line(axis) if self._is_whole(axis) else self.loops.segments(axis).rank(self.home, place)
+            own = place.line(axis) if self._is_whole(axis) else self.loops.segments(axis).rank(self.start, place)
             slot = own if slot is None else slot * self._count(axis) + own
         return self.loops.builder.constant(0) if slot is None else slot
 
-    def scratch(self, name: str, kind: Kind = Kind.NUMBER, fill: object = None) -> Buffer:
-        if fill is None and self.loops.store.filters and known(self.length) != 1:
-            fill = 0  # the loops skip some slots
-        return self.loops.builder.scratch(name, self.length, self.capacity, kind, fill)
+    def destination(self, place: Place) -> Node:
+        """The slot to write to. A dead line gets the spare one at the end, so that it overwrites nothing."""
+        is_live = place.live is self.start.live or not self.axes
+        return self.slot(place) if is_live else select(place.live, self.slot(place), self.length)
+
+    def scratch(self, name: str) -> Buffer:
+        spare = int(bool(self.axes))
+        may_skip = self.loops.store.filters or any(len(self.loops.anchors(axis)) > 1 for axis in self.axes)
+        fill = 0.0 if spare and may_skip else None
+        return self.loops.builder.scratch(name, self.length + spare, self.capacity + spare, fill=fill)

@@ -10,7 +10,7 @@ from typing import NamedTuple, TypeAlias
 from envdiff.record.sources import Sources
 from envdiff.tables.schema import SCALAR, Routes, Table
 from envdiff.tape.nodes import Node
-from envdiff.tape.primitives import pair
+from envdiff.tape.primitives import pair, select
 
 
 class Place(NamedTuple):
@@ -28,6 +28,10 @@ class Place(NamedTuple):
     def pin(self, table: Table, line: Node) -> Place:
         return self._replace(pins=self.pins | {table: line})
 
+    def only(self, table: Table) -> Place:
+        """The line of this table, and the lines upstream of it, whatever else is pinned."""
+        return Place(self.sources, {table: self.line(table)}, self.live)
+
     def only_if(self, condition: Node) -> Place:
         return self._replace(live=self.live & condition)
 
@@ -43,6 +47,7 @@ class Place(NamedTuple):
         if table not in via.sides:
             return sources.link(via, table, self.line(via))
         line, width = self.line(via), sources.size(via.sides[1])
+        width = select(width > 0, width, 1)  # a lookup that finds nothing reads line 0, even of an empty cross
         return line // width if table is via.sides[0] else line - line // width * width
 
     def axes(self, table: Table) -> list[Table]:
@@ -57,7 +62,7 @@ class Vector:
     """A recipe for the value on one line. Loops fuse, and a line that no loop reaches costs nothing."""
 
     tables: tuple[Table, ...]
-    home: Place
+    start: Place  # where it was made
     compute: Callable[[Place], Node]
     depth: int = 1  # of the recipes within recipes
     _recorded: dict[tuple[Node, ...], Node] = field(default_factory=dict)

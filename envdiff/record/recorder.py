@@ -3,18 +3,29 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from typing import Self
 
 from envdiff.base import limits
 from envdiff.base.errors import EnvdiffError, Span
 from envdiff.base.values import Array, Type
 from envdiff.check import tree
-from envdiff.record.faults import as_number, faults_of, pick, spoiled, truth
+from envdiff.record.faults import (
+    as_number,
+    faults_if_not_finite,
+    faults_if_undefined,
+    faults_of,
+    passes_on,
+    pick,
+    spoiled,
+    truth,
+)
+from envdiff.record.frames import Frame, Stream
 from envdiff.record.lookups import find_line
 from envdiff.record.loops import Loops, Slots
 from envdiff.record.places import Place, Value, Vector, at, depth_of
-from envdiff.record.reductions import Reduction
+from envdiff.record.reductions import Aggregation
 from envdiff.record.scans import record_each
 from envdiff.record.sources import Sources
 from envdiff.record.walker import Walker, never_assigned
@@ -28,22 +39,23 @@ from envdiff.tape.nodes import (
     Node,
     Origin,
     Touch,
+    known,
 )
-from envdiff.tape.primitives import select
+from envdiff.tape.primitives import equal, select
 from envdiff.tape.tabulate import NotData, tabulate
 
 _DEEPEST_RECIPE = 40  # a deeper vector is computed and stored, so that nothing recurses on a script's length
-_PASS_ON_A_NAN = {"+", "-", "*", "/"}
 
 
-def _faults(operands: Iterable[tuple[Node, Type]]) -> list[Node]:
-    return [fault for node, type_ in operands for fault in faults_of(node, type_)]
+def _keys_at(keys: Sequence[Value], place: Place) -> list[Node]:
+    return [as_number(at(key, place)) for key in keys]
 
 
-def _keys_at(keys: Sequence[tuple[Value, Type]], place: Place) -> tuple[list[Node], list[Node]]:
-    """The keys as numbers, and their faults, which a search for them would lose."""
-    given = [(at(key, place), type_) for key, type_ in keys]
-    return [as_number(node) for node, _ in given], _faults(given)
+def _unless_faulty(default: Node, keys: Sequence[Node]) -> Node:
+    """A key that is not finite finds nothing, and must not pass for one that is merely unknown."""
+    for fault in (fault for key in keys for fault in faults_if_not_finite(key)):
+        default = fault + as_number(default)
+    return default
 
 
 class Recorder(Walker[Value]):
@@ -52,26 +64,33 @@ class Recorder(Walker[Value]):
         self.store, self.parameters = store, parameters
         self.sources = Sources(store)
         self.builder = self.sources.builder
-        self.place = Place(self.sources, {}, self.builder.constant(True))
-        self.known: tuple[Table, ...] = ()
-        # The stream of random numbers at this place, made only if something is drawn.
-        self.stream: Callable[[], Node] = lambda: self.sources.once(
-            "stream", lambda: self.builder.setting("stream", stream)
+        self.frame = Frame(
+            Place(self.sources, {}, self.builder.constant(True)),
+            Stream.of(lambda: self.sources.once("stream", lambda: self.builder.setting("stream", stream))),
         )
-        self._draws = 0
+
+    def within(self, frame: Frame) -> Self:
+        """A recorder for that frame, which starts with this one's variables."""
+        inner = self.fork()
+        inner.frame = frame
+        return inner
+
+    @property
+    def place(self) -> Place:
+        return self.frame.place
 
     @property
     def loops(self) -> Loops:
-        return Loops(self.place, self.known)
+        return Loops(self.place, self.frame.current)
 
     def record_line(
         self, table: Table, line: Node, epoch: Node, body: tree.Block, outputs: Sequence[tree.Expression]
     ) -> list[Node]:
-        stream = self.stream
-        self.stream = lambda: branch(branch(stream(), epoch), line)
-        self.place, self.known = self.place.pin(table, line), (table,)
-        self.run(body)
-        return [at(self.value(output), self.place) for output in outputs]
+        """Records a block's body for one line of its table, and gives the outputs' nodes."""
+        stream = Stream.of(lambda: branch(branch(self.frame.stream.node(), epoch), line))
+        inner = self.within(Frame(self.place.pin(table, line), stream, current=(table,)))
+        inner.run(body)
+        return [at(inner.value(output), inner.place) for output in outputs]
 
     def witnesses(self) -> list[Node]:
         """The nodes to keep on the tape although no result needs them."""
@@ -91,6 +110,8 @@ class Recorder(Walker[Value]):
                 return self.sources.constant(expression.value)
             case tree.Read(is_const=True):
                 return self.sources.constant(self.store.column(expression.variable))
+            case tree.Read(through=Table() as table):
+                return self.lift(expression.tables, lambda place: self._entry(expression.variable, place.only(table)))
             case tree.Read():
                 return self._read(expression.variable, expression.tables, expression.span)
             case tree.Apply():
@@ -135,23 +156,40 @@ class Recorder(Walker[Value]):
 
     def choose(self, condition: Value, then: Value, otherwise: Value, variable: Variable) -> Value:
         parts = (condition, then, self.shallow(otherwise))
-        return self.lift(
-            self._varying(variable.table), lambda place: pick(*(at(each, place) for each in parts)), *parts
-        )
+        return self.lift(self.varying(variable.table), lambda place: pick(*(at(each, place) for each in parts)), *parts)
 
     def variable(self, variable: Variable, span: Span) -> Value:
-        return self._read(variable, self._varying(variable.table), span)
+        return self._read(variable, self.varying(variable.table), span)
 
-    def _varying(self, table: Table) -> tree.Tables:
+    def varying(self, table: Table) -> tree.Tables:
         return () if table in self.place.routes else (table,)
 
     def _read(self, variable: Variable, tables: tree.Tables, span: Span) -> Value:
         if variable in self.locals:
             local = self.locals[variable]
-            return local if tables else at(local, self.place)
+            return self._own_row(local, variable.table, span) if tables else at(local, self.place)
         if variable not in self.store.columns and variable.key != LINE_NUMBER and variable not in self.parameters:
             raise never_assigned(variable, span)
         return self.lift(tables, lambda place: self._entry(variable, place))
+
+    def _own_row(self, local: Value, table: Table, span: Span) -> Value:
+        """A column of a cross is computed for the row at hand only, but a table that is whole links to other rows."""
+        if isinstance(local, Node):
+            return local
+        start = local.start
+        sides = [side for side in table.factors if side in start.routes and side not in self.frame.current]
+        if not sides or table in start.routes:
+            return local
+
+        def compute(place: Place) -> Node:
+            value = at(local, place)
+            if place.routes.get(table) is None:
+                return value
+            self.builder.origin = Origin(span, fault=f"it is computed here for one line of `{sides[0].name}` only")
+            are_own = [equal(place.only(table).line(side), start.line(side)) for side in sides]
+            return spoiled(value, [select(is_own, 0.0, math.nan) for is_own in are_own])
+
+        return self.lift(self.varying(table), compute, local)
 
     def _entry(self, variable: Variable, place: Place) -> Node:
         line = place.line(variable.table)
@@ -165,10 +203,10 @@ class Recorder(Walker[Value]):
         if isinstance(value, Node) or value.depth < _DEEPEST_RECIPE:
             return value
         slots = Slots(self.loops, value.tables)
-        stored = slots.scratch("vector", Kind.NUMBER)
+        stored = slots.scratch("vector")
         with self.loops.over(value.tables) as place:
             node = at(value, place)
-            self.builder.store(stored, slots.slot(place), as_number(node))
+            self.builder.store(stored, slots.destination(place), as_number(node))
 
         def load(place: Place) -> Node:
             number = self.builder.load(stored, slots.slot(place))
@@ -176,22 +214,9 @@ class Recorder(Walker[Value]):
 
         return self.lift(value.tables, load)
 
-    def own_stream(self, tables: tree.Tables) -> Callable[[Place], Node]:
-        """For one more place in the script that draws: its stream on each line of these tables."""
-        self._draws += 1
-        outer, number = self.stream, self._draws
-
-        def stream(place: Place) -> Node:
-            node = branch(outer(), self.builder.constant(number))
-            for table in tables:
-                node = branch(node, place.line(table))
-            return node
-
-        return stream
-
     def apply(self, call: tree.Apply, arguments: list[Value]) -> Value:
         function, arguments = call.function, [self.shallow(argument) for argument in arguments]
-        stream = self.own_stream(call.tables) if function.is_random else None
+        stream = self.frame.stream.next_site(call.tables) if function.is_random else None
 
         def compute(place: Place) -> Node:
             given = [(at(value, place), each.type) for value, each in zip(arguments, call.arguments, strict=True)]
@@ -201,9 +226,14 @@ class Recorder(Walker[Value]):
                 result = self.sources.text_function(function, [type_ for _, type_ in given])(*operands)
             else:
                 result = function.compute(stream(place), *operands) if stream else function.compute(*operands)
-            passed_on = [] if function.name in _PASS_ON_A_NAN else _faults(given)
+            result, faults = self.builder.node(result), list[Node]()
+            for node, type_ in given:
+                if call.type in (Type.BOOLEAN, Type.TEXT):  # neither can pass a NaN on
+                    faults += faults_if_undefined(node)
+                elif not passes_on(result, node):
+                    faults += faults_of(node, type_)
             broken = [select(function.test(rule, operands), 0.0, math.nan) for rule in function.rules]
-            return spoiled(self.builder.node(result), [*passed_on, *broken])
+            return spoiled(result, [*faults, *broken])
 
         return self.lift(call.tables, compute, *arguments)
 
@@ -224,15 +254,12 @@ class Recorder(Walker[Value]):
         return self.lift(cases.tables, compute, *parts, *([] if otherwise is None else [otherwise]))
 
     def _call(self, call: tree.Call) -> list[Value]:
-        arguments, stream = [self.shallow(self.value(each)) for each in call.arguments], self.own_stream(call.tables)
+        arguments = [self.shallow(self.value(each)) for each in call.arguments]
+        stream = self.frame.stream.next_site(call.tables)
 
         def results(place: Place) -> list[Value]:
-            operands = [at(argument, place) for argument in arguments]
-            outer = self.stream, self._draws
-            self.stream, self._draws = lambda: stream(place), 0
-            values = self.call(call.function, operands)
-            self.stream, self._draws = outer
-            return values
+            inner = self.within(self.frame._replace(stream=Stream.of(lambda: stream(place))))
+            return inner.call(call.function, [at(argument, place) for argument in arguments])
 
         if not call.tables:
             return results(self.place)
@@ -247,43 +274,68 @@ class Recorder(Walker[Value]):
             for key in walk.order
         ]
 
+    def _default(self, expression: tree.Aggregate | tree.Lookup) -> Value:
+        return self.shallow(self.value(expression.default)) if expression.default else self.builder.constant(math.nan)
+
     def _aggregate(self, aggregate: tree.Aggregate) -> Value:
-        value, default = self.value(aggregate.value), self.value(aggregate.default)
+        value, default, current = self.value(aggregate.value), self._default(aggregate), self.frame.current
         when = self.value(aggregate.when) if aggregate.when else self.builder.constant(True)
-        sought = [(self.value(key), key.type) for key in aggregate.at]
-        restricts = aggregate.target in self.place.routes and aggregate.target not in self.known
-        loops = Loops(self.place, (*self.known, aggregate.target) if restricts else self.known)
+        sought = [self.value(key) for key in aggregate.at]
+        at_hand = [each for each in (aggregate.target, *aggregate.target.factors) if each in self.place.routes]
+        loops = Loops(self.place, tuple(dict.fromkeys([*current, *at_hand])))  # a group at hand restricts the lines
         by = [loops.tabulate(self.value(key), aggregate.source, key.span) for key in aggregate.by]
         order = self.sort_keys(aggregate, loops, aggregate.source) if aggregate.runs else []
-        origin = self.builder.origin = Origin(aggregate.span)
-        reduction = Reduction(aggregate, loops, value, when, by, order)
+        self.builder.origin = Origin(aggregate.span, aggregate.aggregator.signature)
+        aggregation = Aggregation(aggregate, loops, value, when, by, order)
 
         def compute(place: Place) -> Node:
-            (keys, faults), fallback = _keys_at(sought, place), at(default, place)
-            self.builder.origin = origin
-            return spoiled(reduction.result(place, keys, fallback), faults)
+            keys, fallback = _keys_at(sought, place), at(default, place)
+            self.builder.origin = Origin(aggregate.span, aggregate.aggregator.signature)
+            result, has_lines = aggregation.result(place, keys)
+            if aggregate.aggregator.is_zero_if_empty and known(fallback) == 0 and not sought:
+                return result
+            self.builder.origin = Origin(aggregate.span, fault="there is no line to aggregate")
+            return pick(has_lines, result, _unless_faulty(fallback, keys))
 
-        return self.lift(aggregate.tables, compute, default, *(key for key, _ in sought))
+        return self.lift(aggregate.tables, compute, default, *sought)
 
     def _lookup(self, lookup: tree.Lookup) -> Value:
         variable, local = lookup.variable, self.locals.get(lookup.variable)
-        keys = {table: [(self.shallow(self.value(key)), key.type) for key in each] for table, each in lookup.keys}
-        default = self.shallow(self.value(lookup.default)) if lookup.default else self.builder.constant(math.nan)
+        keys = {table: [self.shallow(self.value(key)) for key in each] for table, each in lookup.keys}
+        default = self._default(lookup)
 
         def compute(place: Place) -> Node:
-            sought, faults = {}, []
-            for table, each in keys.items():
-                sought[table], own_faults = _keys_at(each, place)
-                faults += own_faults
-            there, found = find_line(place, variable.table, sought)
-            if isinstance(local, Vector):
-                there = there._replace(pins=local.home.pins | there.pins)
-            value, fallback = self._entry(variable, there) if local is None else at(local, there), at(default, place)
+            sought = {table: _keys_at(each, place) for table, each in keys.items()}
+            fallback = at(default, place)
+            found = find_line(place, lookup, sought)
+            if self.store.sizes[variable.table] == 0:
+                value = fallback  # there is no line to compute anything on
+            elif local is None:
+                value = self._entry(variable, found.place)
+            else:
+                value = self._local_at(variable, local, found.place)
+            if lookup.lags and found.is_reached is not found.is_visible:
+                value = pick(found.is_visible, value, self._hidden_entry(variable, found.place))
             self.builder.origin = Origin(lookup.span, fault="the key is missing")
-            return spoiled(pick(found, value, fallback), faults)
+            fallback = _unless_faulty(fallback, [key for each in sought.values() for key in each])
+            return spoiled(pick(found.is_reached, value, fallback), [select(found.has_required_keys, 0.0, math.nan)])
 
-        operands = [*(key for each in keys.values() for key, _ in each), default, *([] if local is None else [local])]
+        operands = [*(key for each in keys.values() for key in each), default, *([] if local is None else [local])]
         value = self.lift(lookup.tables, compute, *operands)
         if isinstance(value, Vector) and isinstance(local, Vector):
             value.depth += _DEEPEST_RECIPE // 4  # each lookup records the recipe anew, so a run of them would double
         return value
+
+    def _local_at(self, variable: Variable, local: Value, there: Place) -> Node:
+        if isinstance(local, Vector):
+            return at(local, there._replace(pins=local.start.pins | there.pins))
+        if variable not in self.frame.kept_columns:
+            return local
+        is_own_line = equal(there.line(variable.table), self.place.line(variable.table))
+        return pick(is_own_line, local, self._local_at(variable, self.frame.kept_columns[variable], there))
+
+    def _hidden_entry(self, variable: Variable, there: Place) -> Node:
+        """No block assigns or fits a line that a filter hides, so it has what it had before, or zero."""
+        if variable not in self.store.columns:
+            return self.builder.constant(0.0)
+        return self.sources.column(variable, there.line(variable.table))

@@ -72,7 +72,8 @@ class Replay:
         elif node.applies(with_gradient_of, with_slope):
             suspects = [node.operands[0]]
 
-        earlier = next((self.culprits[each] for each in suspects if each in self.culprits), None)
+        causes = [self.culprits[each] for each in suspects if each in self.culprits]
+        earlier = min(causes, key=lambda cause: not np.isnan(cause.value), default=None)  # an infinity may be harmless
         if abs(value) < (LARGEST_GRADIENT if node.origin and node.origin.is_gradient else np.inf):
             self.culprits.pop(place, None)
         else:

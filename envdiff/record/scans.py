@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from envdiff.base.values import Type
 from envdiff.check import tree
-from envdiff.record.faults import as_number, faults_of, spoiled
+from envdiff.record.faults import as_number, suspects_of
+from envdiff.record.frames import Frame
 from envdiff.record.loops import Loops, Slots
 from envdiff.record.places import Place, Value, at
 from envdiff.tables.schema import Table, Variable
@@ -21,37 +21,34 @@ if TYPE_CHECKING:
 Allocate = Callable[[str, Node, int, Kind], Buffer]
 
 
-class Kept:
+class KeptVariable:
     """A variable that is carried along.
 
     A turn changes one entry of a scalar, or of a column upstream, in place. It writes any other vector as a new row:
-    there are two rows, or one for each turn if the reverse pass will need them all.
+    there are two, which take turns.
     """
 
-    def __init__(
-        self, recorder: Recorder, variable: Variable, table: Table, count: Node, largest: int, allocate: Allocate
-    ) -> None:
-        self.recorder, self.variable, self.loops = recorder, variable, recorder.loops
-        self.slots = Slots(self.loops, [variable.table])
-        self.tables = (variable.table,) if self.slots.axes else ()
-        self.has_rows = variable.table not in recorder.place.pin(table, count).routes
-        self.remembers = self.has_rows and bool(recorder.parameters)
-        rows, most = (count + 1, largest + 1) if self.remembers else (1 + self.has_rows,) * 2
-        self.buffer = allocate("kept", self.slots.length * rows, self.slots.capacity * most, Kind.NUMBER)
+    def __init__(self, recorder: Recorder, variable: Variable, table: Table, allocate: Allocate) -> None:
+        self.builder, self.variable = recorder.builder, variable
+        self.slots = Slots(recorder.loops, [variable.table])
+        self.has_rows = variable.table not in recorder.store.links.routes((*recorder.place.pins, table))
+        rows = 2 if self.has_rows else 1
+        self.buffer = allocate("kept", self.slots.length * rows, self.slots.capacity * rows, Kind.NUMBER)
+        suspects_of(self.builder).add(self.buffer)  # it is read before the turn that may put a fault there is recorded
 
     def _index(self, turn: Node, place: Place) -> Node:
         slot = self.slots.slot(place)
-        return (turn if self.remembers else turn & 1) * self.slots.length + slot if self.has_rows else slot
+        return (turn & 1) * self.slots.length + slot if self.has_rows else slot
 
-    def read(self, turn: Node) -> Value:
-        return self.recorder.lift(
-            self.tables, lambda place: self.loops.builder.load(self.buffer, self._index(turn, place))
-        )
+    def read(self, recorder: Recorder, turn: Node) -> Value:
+        """As that recorder sees it: whole, or on its present line."""
+        tables = recorder.varying(self.variable.table)
+        return recorder.lift(tables, lambda place: self.builder.load(self.buffer, self._index(turn, place)))
 
-    def write(self, turn: Node, value: Value, earlier: Value, condition: Node) -> None:
-        with Loops(self.recorder.place, self.loops.known).over(self.tables) as place:
+    def write(self, recorder: Recorder, turn: Node, value: Value, earlier: Value, condition: Node) -> None:
+        with Loops(recorder.place, self.slots.loops.current).over([self.variable.table]) as place:
             new = select(condition, as_number(at(value, place)), as_number(at(earlier, place)))
-            self.loops.builder.store(self.buffer, self._index(turn, place), new)
+            self.builder.store(self.buffer, self._index(turn, place), new)
 
 
 class Scan:
@@ -61,54 +58,54 @@ class Scan:
         self.recorder, self.each, self.loops, self.skip = recorder, each, recorder.loops, skip
         self.unit = self.loops.unit(each.order_table, bool(each.order))
         self.keys = recorder.sort_keys(each, self.loops, self.unit)
-        segments = self.loops.segments(self.unit)
-        self.count = segments.count(recorder.place)
-        self.keeps = [
-            Kept(recorder, variable, each.table, self.count, segments.turns.largest, allocate)
-            for variable in each.keeps
-        ]
+        self.count = self.loops.segments(self.unit).count(recorder.place)
+        self.keeps = [KeptVariable(recorder, variable, each.table, allocate) for variable in each.keeps]
         first = recorder.builder.constant(0)
         for kept in self.keeps:  # a run that skips turns goes on from the values that an earlier run left
             start = recorder.variable(kept.variable, each.span)
             is_fresh = recorder.builder.node(skip) <= 0
-            kept.write(first, start, start if isinstance(skip, int) else kept.read(first), is_fresh)
+            kept.write(recorder, first, start, start if isinstance(skip, int) else kept.read(recorder, first), is_fresh)
 
     @contextmanager
-    def turn(self) -> Iterator[tuple[Node, list[Value]]]:
-        """Yields the turn and its results, before the kept variables move on."""
-        recorder, each = self.recorder, self.each
-        outer = recorder.place, recorder.known, recorder.locals, recorder.stream
-        stream = recorder.own_stream((each.table,))
+    def turn(self) -> Iterator[tuple[Recorder, Node]]:
+        """Yields the turn and its recorder, after the body and before the kept variables move on."""
+        outer, each, frame = self.recorder, self.each, self.recorder.frame
+        stream = frame.stream.next_site((each.table,))
         with self.loops.along(self.unit, self.keys, each.reads, bool(self.keeps), self.skip) as (place, turn):
-            recorder.place, recorder.known = place, (*recorder.known, each.table)
-            recorder.stream = lambda: stream(place)
-            earlier = {kept.variable: kept.read(turn) for kept in self.keeps}
-            recorder.locals = recorder.locals | earlier
-            recorder.run(each.body)
-            yield turn, [self._with_faults_of_keeps(result) for result in each.results]
+            columns = {
+                kept.variable: kept.read(outer, turn) for kept in self.keeps if kept.slots.axes and not kept.has_rows
+            }
+            inner = outer.within(
+                Frame(
+                    place,
+                    stream=frame.stream._replace(node=lambda: stream(place)),
+                    current=(*frame.current, each.table),
+                    kept_columns={**frame.kept_columns, **columns},
+                )
+            )
+            earlier = {kept.variable: kept.read(inner, turn) for kept in self.keeps}
+            inner.locals |= earlier
+            inner.run(each.body)
+            yield inner, turn
             for kept in sorted(self.keeps, key=lambda kept: not kept.has_rows):  # a row's recipe may read the others
-                kept.write(turn + 1, recorder.locals[kept.variable], earlier[kept.variable], place.live)
-        recorder.place, recorder.known, recorder.locals, recorder.stream = outer
-        recorder.locals.update({kept.variable: kept.read(self.count) for kept in self.keeps})
+                kept.write(inner, turn + 1, inner.locals[kept.variable], earlier[kept.variable], place.live)
+        outer.locals |= {kept.variable: kept.read(outer, self.count) for kept in self.keeps}
 
-    def _with_faults_of_keeps(self, result: tree.Expression) -> Value:
-        """The next turn was recorded before it could know that a kept value may be at fault, so this turn tells."""
-        value, kept = self.recorder.value(result), [self.recorder.locals[each] for each in self.each.keeps]
-        faults = [fault for node in kept if isinstance(node, Node) for fault in faults_of(node, Type.NUMBER)]
-        return self.recorder.lift(result.tables, lambda place: spoiled(at(value, place), faults), value)
-
-    def store(self, results: Sequence[Value], buffers: Sequence[Buffer], index: Callable[[Place], Node]) -> None:
-        with self.recorder.loops.over([self.each.target]) as place:
+    def store(self, inner: Recorder, buffers: Sequence[Buffer], index: Callable[[Place], Node]) -> list[Value]:
+        """Records the turn's results, and writes them."""
+        results = [inner.value(result) for result in self.each.results]
+        with inner.loops.over([self.each.target]) as place:
             for result, buffer in zip(results, buffers, strict=True):
-                self.recorder.builder.store(buffer, index(place), as_number(at(result, place)))
+                inner.builder.store(buffer, index(place), as_number(at(result, place)))
+        return results
 
 
 def record_each(recorder: Recorder, each: tree.Each) -> list[Value]:
     builder, slots = recorder.builder, Slots(recorder.loops, [each.target])
     scan = Scan(recorder, each, builder.scratch)
     buffers = [slots.scratch("each") for _ in each.results]
-    with scan.turn() as (_, results):
-        scan.store(results, buffers, slots.slot)
+    with scan.turn() as (inner, _):
+        scan.store(inner, buffers, slots.destination)
 
     def vector(buffer: Buffer) -> Value:
         return recorder.lift(each.tables, lambda place: builder.load(buffer, slots.slot(place)))

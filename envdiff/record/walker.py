@@ -8,7 +8,9 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
-from typing import Generic, TypeVar
+from copy import copy
+from dataclasses import dataclass
+from typing import Generic, Self, TypeVar
 
 from envdiff.base import limits
 from envdiff.base.errors import EnvdiffError, Span
@@ -19,12 +21,27 @@ from envdiff.tables.schema import Variable
 Value = TypeVar("Value")
 
 
+@dataclass
+class _Budget:
+    """What the outermost call has spent in loops that the checker could not count."""
+
+    function: str
+    operations: float = 0.0
+
+
 class Walker(ABC, Generic[Value]):
+    """Only its own variables ever change. A call, a branch or a loop over lines gets a walker of its own."""
+
     def __init__(self) -> None:
         self.locals: dict[Variable, Value] = {}
         self._turns = 1.0  # of all the loops around
-        self._callers: list[str] = []
-        self._spent = 0.0  # by the outermost call, in loops that the checker could not count
+        self._budget: _Budget | None = None
+
+    def fork(self, variables: dict[Variable, Value] | None = None) -> Self:
+        """A walker that starts with these variables, or else with this one's, and whose assignments are its own."""
+        inner = copy(self)
+        inner.locals = dict(self.locals) if variables is None else variables
+        return inner
 
     @abstractmethod
     def value(self, expression: tree.Expression) -> Value: ...
@@ -61,22 +78,19 @@ class Walker(ABC, Generic[Value]):
         self.locals.update(zip(statement.targets, self.several(statement.value), strict=True))
 
     def call(self, function: tree.UserFunction, arguments: Sequence[Value]) -> list[Value]:
-        outer, self.locals = self.locals, dict(zip(function.parameters, arguments, strict=True))
-        self._spent = self._spent if self._callers else 0.0
-        self._callers.append(function.name)
-        self.run(function.body)
-        self._callers.pop()
-        inner, self.locals = self.locals, outer
-        return [inner[result] for result in function.results]
+        inner = self.fork(dict(zip(function.parameters, arguments, strict=True)))
+        inner._budget = self._budget or _Budget(function.name)
+        inner.run(function.body)
+        return [inner.locals[result] for result in function.results]
 
     def _repeat(self, loop: tree.Repeat) -> None:
         first, last = (self._whole(end) for end in (loop.first, loop.last))
         outer = self._turns
         self._turns *= max(last - first + 1, 1)
         limits.require_loop(self._turns, self._turns * loop.uncounted, loop.span)
-        if self._callers:
-            self._spent += max(last - first + 1, 0) * loop.uncounted
-            limits.require_call(self._spent, self._callers[0], loop.span)
+        if self._budget:
+            self._budget.operations += max(last - first + 1, 0) * loop.uncounted
+            limits.require_call(self._budget.operations, self._budget.function, loop.span)
         for turn in range(first, last + 1):
             if loop.counter:
                 counter = tree.Constant(loop.span, Type.NUMBER, (), scalar(Type.NUMBER, turn))
@@ -95,13 +109,12 @@ class Walker(ABC, Generic[Value]):
 
     def _branch(self, branch: tree.Branch) -> None:
         """Runs both sides, then takes each variable from the side that the condition picks."""
-        condition, before, sides = self.value(branch.condition), self.locals, []
+        condition, sides = self.value(branch.condition), []
         for outcome, block in ((True, branch.then), (False, branch.otherwise)):
-            self.locals = dict(before)
-            with self.only_if(condition, outcome):
-                self.run(block)
-            sides.append([self.variable(each, branch.span) for each in branch.changed])
-        self.locals = before
+            side = self.fork()
+            with side.only_if(condition, outcome):
+                side.run(block)
+            sides.append([side.variable(each, branch.span) for each in branch.changed])
         for variable, then, otherwise in zip(branch.changed, *sides, strict=True):
             self.locals[variable] = self.choose(condition, then, otherwise, variable)
 

@@ -87,11 +87,15 @@ class Store:
         return values
 
     def spread(self, column: Column, source: Table, target: Table) -> Column:
-        return column if source is target else column.holding(self.broadcast(column.values, source, target))
+        return column if source is target else column.moved(lambda held: self.broadcast(held, source, target))
+
+    def any_of(self, marks: Array, child: Table, ancestor: Table) -> Array:
+        """Which lines of a table upstream have a marked line of `child`."""
+        return np.bincount(self.lines(child, ancestor)[marks], minlength=self.sizes[ancestor]) > 0
 
     def full(self, column: Column, table: Table) -> Column:
         """A scalar repeated on each line of the table, or the vector itself."""
-        return column if column.values.ndim else column.holding(np.full(self.sizes[table], column.values))
+        return column.moved(lambda held: np.full(self.sizes[table], held)) if column.is_scalar else column
 
     def kept(self, table: Table) -> Array | None:
         """Which lines the filters keep, or None if they keep all."""

@@ -30,6 +30,7 @@ class Read(NamedTuple):
     tables: Tables
     variable: Variable
     is_const: bool = False
+    through: Table | None = None  # `Sales.shop` in a block is each sale's own, even where another shop is at hand
 
 
 class Apply(NamedTuple):
@@ -111,17 +112,17 @@ class Aggregate(NamedTuple):
     tables: Tables
     aggregator: Aggregator
     value: Expression
-    settings: tuple[Expression, ...]  # the share of `percentile`
     source: Table
     target: Table  # the groups, unless there is `by` or it runs
-    when: Expression | None
-    default: Expression
-    by: tuple[Expression, ...]
-    at: tuple[Expression, ...]
-    order: tuple[Expression, ...]
-    descends: bool
-    runs: bool  # `scan`
-    reads: frozenset[Table]
+    default: Expression | None  # None: an empty group is an error
+    settings: tuple[Expression, ...] = ()  # the share of `percentile`
+    when: Expression | None = None
+    by: tuple[Expression, ...] = ()
+    at: tuple[Expression, ...] = ()
+    order: tuple[Expression, ...] = ()
+    descends: bool = False
+    runs: bool = False  # `scan`
+    reads: frozenset[Table] = frozenset()
 
 
 class Lookup(NamedTuple):
@@ -130,7 +131,9 @@ class Lookup(NamedTuple):
     tables: Tables
     variable: Variable
     keys: tuple[tuple[Table, tuple[Expression, ...]], ...]  # for the variable's table, or for sides of it
-    default: Expression | None  # None: a missing key is an error
+    default: Expression | None  # None: a missing line is an error
+    lags: Tables  # the calendar tables whose key is a shift from the present line
+    required: Tables  # those whose key must exist, whatever the default
 
 
 class Each(NamedTuple):

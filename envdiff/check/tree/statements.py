@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import NamedTuple, TypeAlias
 
 from envdiff.base.errors import Span
 from envdiff.check.tree.blocks import Fit
-from envdiff.check.tree.expressions import Expression
+from envdiff.check.tree.expressions import Expression, UserFunction
 from envdiff.check.tree.files import Write
 from envdiff.check.tree.tables import Cover, Drop, Link, Make, SameKeys
 from envdiff.check.tree.tiles import Show
@@ -40,6 +41,7 @@ class Filter(NamedTuple):
     span: Span
     table: Table
     condition: Expression
+    periods: tuple[Table, ...]  # `Week` and `Month`, if the table is `Day`: they keep the lines with a visible day
     body: Block | None  # None: until the enclosing block ends
     links_to_drop: tuple[tuple[Table, Table], ...] = ()  # made inside, so true of the kept lines only
 
@@ -48,3 +50,9 @@ Statement: TypeAlias = Assign | Repeat | Branch | Filter | Make | Drop | Link | 
 
 
 Block: TypeAlias = tuple[Statement, ...]
+
+
+def parts_of(node: object) -> Iterator[Expression | Assign | Repeat | Branch]:
+    """The expressions and statements directly inside a node. The body of a function that it calls is not."""
+    for field in node if isinstance(node, tuple) and not isinstance(node, UserFunction) else ():
+        yield from [field] if isinstance(field, Expression | Assign | Repeat | Branch) else parts_of(field)
