@@ -5,6 +5,7 @@ from __future__ import annotations
 from pygments.lexer import RegexLexer, bygroups, words
 from pygments.token import Comment, Keyword, Name, Number, Operator, Punctuation, String, Text, Whitespace
 
+from envdiff.base.spelling import NAME, NAME_PART
 from envdiff.base.values import Type
 
 _STATEMENTS = "autodiff const def each expect for keep loop match params read return show span table where with write"
@@ -15,8 +16,7 @@ _CONSTANTS = ("true", "false")
 _WORDS = f"{_STATEMENTS} {_CLAUSES} {_CONTEXTUAL} then when".split()
 KEYWORDS: tuple[str, ...] = tuple(sorted([*_WORDS, *_OPERATORS, *_CONSTANTS]))
 
-_NAME = r"[^\W\d][\w\u0300-\u036f]*"
-_END = r"(?![\w\u0300-\u036f])"
+_END = rf"(?!{NAME_PART})"
 
 
 class EnvisionLexer(RegexLexer):  # type: ignore[misc]
@@ -35,14 +35,14 @@ class EnvisionLexer(RegexLexer):  # type: ignore[misc]
             (rf"[0-9]+(\.[0-9]+)?([eE][+-]?[0-9]+)?([kmb]{_END})?", Number),
             (r"(show)([ \t]+)([a-zA-Z]+)", bygroups(Keyword, Whitespace, Name.Builtin)),
             (rf"(:)([ \t]*)({'|'.join(map(str, Type))}){_END}(?!\()", bygroups(Punctuation, Whitespace, Keyword.Type)),
-            (rf"{_NAME}(?=:)", Name.Attribute),
+            (rf"{NAME}(?=:)", Name.Attribute),
             (r"(max|single|whichever)(?=\()", Name.Function),  # the keywords that are also functions
             (words(_OPERATORS, suffix=_END), Operator.Word),
             (words(_CONSTANTS, suffix=_END), Keyword.Constant),
             (words(KEYWORDS, suffix=_END), Keyword),
-            (rf"{_NAME}(\.{_NAME})?(?=\()", Name.Function),
-            (rf"({_NAME})(\.)({_NAME}|\*)", bygroups(Name.Class, Punctuation, Name)),
-            (_NAME, Name),
+            (rf"{NAME}(\.{NAME})?(?=\()", Name.Function),
+            (rf"({NAME})(\.)({NAME}|\*)", bygroups(Name.Class, Punctuation, Name)),
+            (NAME, Name),
             (r"\.\.|->|[=!<>]=|/\.|!~|[-+*/^<>=?~]", Operator),
             (r"[()\[\]{}|,;:.]", Punctuation),
             (r".", Text),

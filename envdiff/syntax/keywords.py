@@ -110,7 +110,7 @@ def _is_keyword(word: Token, following: Token | None, earlier: list[Token], line
         return earlier == ["def"] and is_before_name
     if before is not None and before.type == "_AS" or earlier[:1] == ["def"] and "(" not in earlier:
         return False
-    follows_value = before is not None and before.type in _VALUE_ENDS
+    follows_value = before is not None and before.type in _VALUE_ENDS and earlier[-2:-1] != ["show"]
     if word in _AFTER_A_VALUE:
         return follows_value
     if word in _OPENING:
