@@ -8,6 +8,8 @@
 | date    | days since 1970-01-01, in any real dtype                             |
 | week    | ISO weeks since the one that starts on 1969-12-29, in any real dtype |
 | month   | months since 1970-01, in any real dtype                              |
+| ranvar  | integer codes into a dictionary of laws                              |
+| zedfunc | integer codes into a dictionary of functions                         |
 """
 
 from __future__ import annotations
@@ -25,6 +27,7 @@ from envdiff.base.arrays import aligned_zeros as aligned_zeros
 from envdiff.base.arrays import index_dtype as index_dtype
 from envdiff.base.blockwise import gather
 from envdiff.base.dictionaries import Dictionary, Texts
+from envdiff.base.piecewise import Ranvars, Zedfuncs
 
 
 @dataclass(frozen=True)
@@ -36,7 +39,6 @@ class Traits:
     is_comparable: bool = True  # by `==`, so it can be a key
     is_ordered: bool = True  # by `<`
     first_days: Callable[[Array], Array] | None = None  # of a calendar type's values, as days since 1970
-    fits_tape: bool = True
     fits_file: bool = True
 
 
@@ -53,6 +55,8 @@ class Type(Enum):
     DATE = "date", Traits(first_days=lambda days: days)
     WEEK = "week", Traits(first_days=monday_of)
     MONTH = "month", Traits(first_days=lambda months: months.astype("M8[M]").astype("M8[D]").astype(np.int64))
+    RANVAR = "ranvar", Traits(np.int8, Ranvars, is_comparable=False, is_ordered=False, fits_file=False)
+    ZEDFUNC = "zedfunc", Traits(np.int8, Zedfuncs, is_comparable=False, is_ordered=False, fits_file=False)
 
     def __new__(cls, name: str, traits: Traits | None = None) -> Type:
         member = object.__new__(cls)
@@ -66,6 +70,7 @@ class Type(Enum):
 COMPARABLE_TYPES = tuple(type_ for type_ in Type if type_.traits.is_comparable)
 ORDERED_TYPES = tuple(type_ for type_ in Type if type_.traits.is_ordered)
 CALENDAR_TYPES = tuple(type_ for type_ in Type if type_.traits.first_days)
+PIECEWISE_TYPES = (Type.RANVAR, Type.ZEDFUNC)
 FILE_TYPES = tuple(type_ for type_ in Type if type_.traits.fits_file)
 
 

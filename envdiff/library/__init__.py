@@ -12,7 +12,8 @@ from envdiff.library import (
     operators,
     texts,
 )
+from envdiff.library.ranvars import functions
 from envdiff.library.registry import FUNCTIONS, Function
 
 __all__ = ["FUNCTIONS", "Function"]
-_REGISTERED = (dates, densities, draws, elementary, gamma, gaussian, likelihoods, logistic, operators, texts)
+_REGISTERED = (dates, densities, draws, elementary, gamma, gaussian, likelihoods, logistic, operators, texts, functions)

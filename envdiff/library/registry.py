@@ -35,6 +35,9 @@ class Function:
     is_random: bool = False  # `compute` takes a stream first
     on_python_values: bool = False  # `compute` takes and gives one line's str, float or bool, or raises ValueError
     alters_gradient: bool = False
+    on_columns: bool = False  # `compute` takes and gives whole arrays, `Ranvars` and `Zedfuncs`, not `Reader`s
+    promotes_numbers: bool = False  # beside an argument of the result's type, a number stands for one
+    shortcut: Callable[..., Any] | None = None  # given `Workers` and whole columns, a quicker result or None
 
     @property
     def signature(self) -> str:
@@ -45,6 +48,8 @@ class Function:
         expected = [type_ for _, type_ in self.parameters]
         if self.repeats_last:
             expected += expected[-1:] * (len(types) - len(expected))
+        if self.promotes_numbers and self.result in types:
+            types = [self.result if type_ is Type.NUMBER else type_ for type_ in types]
         return list(types) == expected
 
     def test(self, rule: Rule, operands: Sequence[Operand]) -> Operand:
@@ -61,7 +66,7 @@ def function_with(signature: str | None) -> Function | None:
     return next((form for form in forms if form.signature == signature), None)
 
 
-def define(signature: str, description: str, *rules: Rule, **traits: bool) -> Callable[[Compute], Compute]:
+def define(signature: str, description: str, *rules: Rule, **traits: Any) -> Callable[[Compute], Compute]:
     """Registers a function under a signature such as `f(x, flag: boolean) -> date`. Types default to number."""
     parts = re.fullmatch(r"(.+?)\((.*?)(, \.\.\.)?\)(?: -> (\w+))?", signature)
     assert parts, signature

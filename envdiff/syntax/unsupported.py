@@ -4,7 +4,6 @@ from envdiff.base.errors import EnvdiffError, Span
 
 _FEATURES = {
     "ranvar": "`ranvar` (probability distributions as values)",
-    "zedfunc": "`zedfunc` (functions as values)",
     "schema": "`schema`",
     "form": "forms",
     "upload": "upload forms",
@@ -17,13 +16,7 @@ _FUNCTIONS = {
     "argmax": "`argmax` (use `last(label) sort value`)",
     "argmin": "`argmin` (use `first(label) sort value`)",
     "whichever": "`whichever` (use `first`)",
-    "mean": "`mean`, which takes a ranvar (see `avg`)",
-    "variance": "`variance`, which takes a ranvar (see `stdev`)",
-    "quantile": "`quantile`, which takes a ranvar (see `percentile`)",
     "actionrwd": "`actionrwd`, which works on ranvars",
-    "dirac": "`dirac`, which makes a ranvar",
-    "poisson": "`poisson`, which makes a ranvar (see `random.poisson` and `loglikelihood.poisson`)",
-    "negativebinomial": "`negativeBinomial`, which makes a ranvar (see `loglikelihood.negativeBinomial`)",
 } | {
     name.lower(): f"`{name}`"
     for name in (

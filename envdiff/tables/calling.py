@@ -10,12 +10,12 @@ import numpy as np
 from envdiff.base.blockwise import by_blocks, gather, part
 from envdiff.base.errors import EnvdiffError
 from envdiff.base.values import Array, Column, Type, zero
+from envdiff.library.ranvars.reading import Reader
 from envdiff.library.registry import Function
 from envdiff.tables.keys import Groups
+from envdiff.tables.piecewise_calls import OnFault, on_columns, operands_of
 from envdiff.tables.text_calls import on_cases
-
-# Told which lines have arguments outside the function's domain, and why. If it returns, their results are not used.
-OnFault = Callable[[Array, str], None]
+from envdiff.tape.engines.workers import Workers
 
 
 def call(
@@ -24,15 +24,19 @@ def call(
     on_fault: OnFault,
     streams: Callable[[slice], Any] | None = None,
     count: int | None = None,
+    workers: Workers | None = None,
 ) -> Column:
     """The arguments are scalars, or vectors of one length. A draw gets each line's stream, and needs `count`."""
+    workers = workers or Workers("python", 1)
+    if function.on_columns:
+        return on_columns(function, arguments, on_fault, workers)
     if function.on_python_values or any(each.type is Type.TEXT for each in arguments):
         return _on_text(function, arguments, on_fault)
     count = next((len(each) for each in arguments if not each.is_scalar), count)
 
     def line_by_line(compute: Callable[[slice, list[Any]], Any]) -> Array:
         def of_block(block: slice) -> Any:
-            return compute(block, [each.holding(part(each.values, block)).widened()[()] for each in arguments])
+            return compute(block, [_operand(each, block) for each in arguments])
 
         return np.asarray(of_block(slice(0, 1))) if count is None else by_blocks(count, of_block)
 
@@ -40,11 +44,23 @@ def call(
         holds = line_by_line(lambda _, operands, rule=rule: function.test(rule, operands))  # type: ignore[misc]
         if not holds.all():
             on_fault(~holds, rule.message)
+    if (
+        function.shortcut
+        and count
+        and (quick := function.shortcut(workers, *operands_of(arguments, count))) is not None
+    ):
+        return Column(function.result, quick)
     if streams:
         return Column(
             function.result, line_by_line(lambda block, operands: function.compute(streams(block), *operands))
         )
     return Column(function.result, line_by_line(lambda _, operands: function.compute(*operands)))
+
+
+def _operand(column: Column, block: slice) -> Any:
+    if column.dictionary is not None:
+        return Reader(column.dictionary, part(column.held, block))
+    return column.holding(part(column.values, block)).widened()[()]
 
 
 def _on_text(function: Function, arguments: Sequence[Column], on_fault: OnFault) -> Column:
