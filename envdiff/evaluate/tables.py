@@ -92,9 +92,9 @@ def _grouping(evaluator: Columns, table: Table, form: tree.Grouping) -> None:
     store.add_table(table, len(groups))
     for variable, key, values in zip(form.columns, keys, groups.keys, strict=True):
         store.columns[variable] = key.holding(values)
-    for variable, key in zip(form.columns, form.keys, strict=True):
-        if key.type is Type.TEXT:
-            _refuse_padded_twins(store.columns[variable], key.span)
+    for variable, expression in zip(form.columns, form.keys, strict=True):
+        if variable.type is Type.TEXT:
+            _refuse_padded_twins(store.columns[variable], expression.span)
     store.link(form.source, table, lines)
     for parent, variable in form.links:
         store.link(table, parent, find_lines(store.key_columns(parent), [store.columns[variable]]))

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable
+from typing import NamedTuple
 
 from envdiff.base.values import Type
 from envdiff.tape.builder import Builder
@@ -45,12 +46,18 @@ _PASS_ON_A_NAN = (absolute, add, divide, exp, log, maximum, multiply, negate, sq
 _SIMPLE_FUNCTION_DEPTH = 3  # `min` is a negated `maximum` of negations
 
 
+class _Boolean(NamedTuple):
+    truth: Node
+    faults: list[Node]
+
+
 class WatchfulBuilder(Builder):
     """Notes where a fault can get to, so that all other nodes are spared the tests."""
 
     def __init__(self) -> None:
         super().__init__()
         self.suspects: set[Node | Buffer] = set()
+        self.booleans: dict[Node, _Boolean] = {}  # those held as numbers, to take apart again at no cost
 
     def _append(self, node: Node) -> Node:
         if isinstance(node, Write):
@@ -70,12 +77,16 @@ def as_number(node: Node) -> Node:
 
 
 def truth(boolean: Node) -> Node:
+    if parts := watching(boolean.builder).booleans.get(boolean):
+        return parts.truth
     return boolean if boolean.kind is Kind.BOOLEAN else boolean > 0.0
 
 
 def faults_of(node: Node, type_: Type) -> list[Node]:
     """A number that is NaN if the node is at fault and else 0; or nothing, if it cannot be."""
-    may_fail = node.kind is Kind.NUMBER if type_ is Type.BOOLEAN else node in suspects_of(node.builder)
+    if parts := watching(node.builder).booleans.get(node):
+        return parts.faults
+    may_fail = node.kind is Kind.NUMBER if type_ is Type.BOOLEAN else node in watching(node.builder).suspects
     return faults_if_undefined(node) if may_fail else []
 
 
@@ -98,13 +109,13 @@ def passes_on(result: Node, operand: Node, depth: int = _SIMPLE_FUNCTION_DEPTH) 
     return is_strict and any(passes_on(each, operand, depth - 1) for each in result.operands)
 
 
-def suspects_of(builder: Builder) -> set[Node | Buffer]:
+def watching(builder: Builder) -> WatchfulBuilder:
     assert isinstance(builder, WatchfulBuilder)
-    return builder.suspects
+    return builder
 
 
 def _suspected(fault: Node) -> Node:
-    suspects_of(fault.builder).update([] if type(fault) is Constant else [fault])
+    watching(fault.builder).suspects.update([] if type(fault) is Constant else [fault])
     return fault
 
 
@@ -116,8 +127,12 @@ def _is_finite_data(node: Node) -> bool:
 
 def spoiled(result: Node, faults: Iterable[Node]) -> Node:
     """The result, or NaN if there is a fault. A sum leaves the gradient alone."""
-    for fault in faults:
-        result = result if known(fault) == 0 else as_number(result) + fault
+    possible, plain = [fault for fault in faults if known(fault) != 0], result
+    for fault in possible:
+        result = as_number(result) + fault
+    is_certain = any(type(fault) is Constant for fault in possible)  # then only the sum says where it came from
+    if possible and plain.kind is Kind.BOOLEAN and not is_certain:
+        watching(result.builder).booleans[result] = _Boolean(plain, possible)
     return result
 
 

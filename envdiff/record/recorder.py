@@ -228,7 +228,7 @@ class Recorder(Walker[Value]):
                 result = function.compute(stream(place), *operands) if stream else function.compute(*operands)
             result, faults = self.builder.node(result), list[Node]()
             for node, type_ in given:
-                if call.type in (Type.BOOLEAN, Type.TEXT):  # neither can pass a NaN on
+                if type_ is not Type.BOOLEAN and call.type in (Type.BOOLEAN, Type.TEXT):  # neither can pass a NaN on
                     faults += faults_if_undefined(node)
                 elif not passes_on(result, node):
                     faults += faults_of(node, type_)

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from envdiff.check import tree
-from envdiff.record.faults import as_number, suspects_of
+from envdiff.record.faults import as_number
 from envdiff.record.frames import Frame
 from envdiff.record.loops import Loops, Slots
 from envdiff.record.places import Place, Value, at
@@ -34,7 +34,7 @@ class KeptVariable:
         self.has_rows = variable.table not in recorder.store.links.routes((*recorder.place.pins, table))
         rows = 2 if self.has_rows else 1
         self.buffer = allocate("kept", self.slots.length * rows, self.slots.capacity * rows, Kind.NUMBER)
-        suspects_of(self.builder).add(self.buffer)  # it is read before the turn that may put a fault there is recorded
+        recorder.builder.suspects.add(self.buffer)  # it is read before the turn that may put a fault there is recorded
 
     def _index(self, turn: Node, place: Place) -> Node:
         slot = self.slots.slot(place)
