@@ -96,7 +96,7 @@ def exponential(rate: Array) -> Ranvars:
 def log_logistic(median: Array, shape: Array) -> Ranvars:
     from scipy.special import betainc
 
-    def survival(lines: Array, k: Array) -> Array:
+    def survival(lines: Array | int, k: Array) -> Array:
         return 1 / (1 + ((k + 0.5) / median[lines]) ** shape[lines])
 
     lows, highs = np.floor(median * _HEAVY_TAIL ** (1 / shape)), np.ceil(median * _HEAVY_TAIL ** (-1 / shape))
