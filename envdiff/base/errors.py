@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+_LIKENESS = 0.66  # of a name that is worth suggesting: one wrong letter in three passes, and no more
+
 
 @dataclass(frozen=True, eq=False)
 class Source:
@@ -67,5 +69,5 @@ def suggest(name: str, known: Iterable[str]) -> str:
     import difflib
 
     spellings = {candidate.lower(): candidate for candidate in known}
-    nearest = difflib.get_close_matches(name.lower(), spellings, n=1, cutoff=0.55)
+    nearest = difflib.get_close_matches(name.lower(), spellings, n=1, cutoff=_LIKENESS)
     return f" Did you mean `{spellings[nearest[0]]}`?" if nearest else ""

@@ -14,12 +14,14 @@ CHUNK_ITEMS = 1 << 16  # so that temporary arrays stay in the cache
 def expand(counts: Array) -> tuple[Array, Array]:
     """For lists of these lengths, each item's owner and its position in the list."""
     owners = np.repeat(np.arange(len(counts)), counts)
-    return owners, np.arange(len(owners)) - bounds_of(counts)[owners]
+    return owners, np.arange(len(owners)) - np.repeat(bounds_of(counts)[:-1], counts)
 
 
 def bounds_of(counts: Array) -> Array:
     """Where each list starts, then where the last one ends."""
-    return np.concatenate([[0], np.cumsum(counts)])
+    bounds = np.zeros(len(counts) + 1, np.result_type(counts, np.int64))
+    np.cumsum(counts, out=bounds[1:], dtype=bounds.dtype)
+    return bounds
 
 
 def starts_of(owners: Array) -> Array:
@@ -33,7 +35,8 @@ def totals_before(values: Array, bounds: Array) -> Array:
     steps, lasts = values.copy(), bounds[1:] - 1
     steps[lasts] -= np.add.reduceat(values, bounds[:-1])
     totals = bounds_of(steps)[:-1]
-    return totals - np.repeat(totals[bounds[:-1]], np.diff(bounds))
+    totals -= np.repeat(totals[bounds[:-1]], np.diff(bounds))
+    return totals
 
 
 def chunks(counts: Array) -> Iterator[slice]:

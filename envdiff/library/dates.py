@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import time
+from datetime import date
+
 import numpy as np
 
-from envdiff.base.spelling import FIRST_DAY, LAST_DAY
+from envdiff.base.spelling import FIRST_DAY, LAST_DAY, ORIGIN
 from envdiff.base.values import Type, monday_of
 from envdiff.library.registry import Rule, define
 from envdiff.tape.nodes import Operand
@@ -66,6 +69,7 @@ def _whole_within(x: Operand, low: Operand, high: Operand) -> Operand:
 
 _YEAR = Rule(lambda year: _whole_within(year, 1.0, 9999.0), "the year must be a whole number from 1 to 9999")
 _MONTH = Rule(lambda month: _whole_within(month, 1.0, 12.0), "the month must be a whole number from 1 to 12")
+_ZONE = Rule(lambda hours: (hours >= -12.0) & (hours <= 14.0), "the hours must be from -12 to 14")
 _DAY = Rule(
     lambda year, month, day: _whole_within(
         day, 1.0, start_of(_month(year, month) + 1.0) - start_of(_month(year, month))
@@ -96,6 +100,12 @@ define("monthStart(d: date) -> date", "The first day of the month.")(lambda d: s
 define("monthStart(m: month) -> date", "The first day of the month.")(start_of)
 define("monthEnd(d: date) -> date", "The last day of the month.")(lambda d: start_of(month_of(d) + 1.0) - 1.0)
 define("monthEnd(m: month) -> date", "The last day of the month.")(lambda m: start_of(m + 1.0) - 1.0)
+define("yearStart(d: date) -> date", "The 1st of January.")(lambda d: start_of(_month(_year(month_of(d)), 1.0)))
+define("yearEnd(d: date) -> date", "The 31st of December.")(lambda d: start_of(_month(_year(month_of(d)), 13.0)) - 1.0)
+define("today() -> date", "Today, on this computer's clock.")(lambda: np.float64(date.today().toordinal() - ORIGIN))
+define("today(hours) -> date", "Today, in the time zone that is this many hours ahead of UTC.", _ZONE)(
+    lambda hours: floor((time.time() / 3600.0 + no_gradient(hours)) / 24.0)
+)
 
 # From a date to each calendar type.
 FROM_DATE = {Type.DATE: lambda date: date, Type.WEEK: week_of, Type.MONTH: month_of}

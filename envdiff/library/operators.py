@@ -25,6 +25,11 @@ def _divide_or_zero(a: Operand, b: Operand) -> Operand:
     return select(equal(b, 0.0), 0.0, a / b)
 
 
+@define("ratio(a, b)", "`a / b`. When `b` is 0, it is 1 if `a` is 0 too, and else 0.")
+def _ratio(a: Operand, b: Operand) -> Operand:
+    return select(equal(b, 0.0), select(equal(a, 0.0), 1.0, 0.0), a / b)
+
+
 for _type in COMPARABLE_TYPES:
     define(f"==(a: {_type}, b: {_type}) -> boolean", "Whether they are equal.")(equal)
     define(f"!=(a: {_type}, b: {_type}) -> boolean", "Whether they differ.")(lambda a, b: ~equal(a, b))

@@ -5,10 +5,11 @@ from __future__ import annotations
 import functools
 import math
 import re
+from datetime import datetime
 from decimal import Decimal
 
 from envdiff.base import limits
-from envdiff.base.spelling import NUMBER, first_day, spell
+from envdiff.base.spelling import NUMBER, ORIGIN, first_day, spell
 from envdiff.base.values import CALENDAR_TYPES, FILE_TYPES, Type
 from envdiff.library.registry import define
 
@@ -25,6 +26,10 @@ _define("contains(t: text, part: text) -> boolean", "Whether `part` occurs in th
 _define("startsWith(t: text, part: text) -> boolean", "Whether the text starts with `part`.")(str.startswith)
 _define("endsWith(t: text, part: text) -> boolean", "Whether the text ends with `part`.")(str.endswith)
 _define("strlen(t: text)", "How many characters the text has.")(len)
+_define("indexOf(t: text, part: text)", "Where `part` first occurs, counted from 0, or -1.")(str.find)
+_define("~(t: text) -> text", "In upper case.")(str.upper)
+_define("~~(a: text, b: text) -> boolean", "Whether they are equal but for case.")(lambda a, b: a.upper() == b.upper())
+_define("!~(a: text, b: text) -> boolean", "Whether they differ, case aside.")(lambda a, b: a.upper() != b.upper())
 _define("min(a: text, b: text, ...) -> text", "The first text in code-point order.")(min)
 _define("max(a: text, b: text, ...) -> text", "The last text in code-point order.")(max)
 
@@ -52,6 +57,43 @@ def _substr(text: str, start: float, count: float = 2.0**53) -> str:
     if not (start.is_integer() and count.is_integer() and count >= 0):
         raise ValueError("the start and the count must be whole numbers, and the count at least 0")
     return text[int(start) :][: int(count)]
+
+
+@_define("field(t: text, separator: text, index) -> text", 'The part of that number, counted from 0, or "" if none.')
+def _field(text: str, separator: str, index: float) -> str:
+    if not (separator and index.is_integer() and index >= 0):
+        raise ValueError("the separator must not be empty, and the index must be a whole number of at least 0")
+    return "".join(text.split(separator)[int(index) :][:1])
+
+
+@_define("padLeft(t: text, padding: text, length) -> text", "The text after enough of `padding` to be that long.")
+def _pad_left(text: str, padding: str, length: float) -> str:
+    if not (padding and length.is_integer()):
+        raise ValueError("the padding must not be empty, and the length must be a whole number")
+    _require_length(int(length))
+    missing = max(int(length) - len(text), 0)
+    return (padding * (missing // len(padding) + 1))[:missing] + text
+
+
+_DATE_FIELDS = {"yyyy": "%Y", "yy": "%y", "MMMM": "%B", "MMM": "%b", "MM": "%m", "M": "%m", "dd": "%d", "d": "%d"}
+
+
+@_define("parseDate(t: text, format: text) -> date", "The date in a format made of `yyyy yy MMMM MMM MM M dd d`.")
+@_define("parseDate(t: text) -> date", "The date that the text spells as `yyyy-MM-dd`.")
+def _parse_date(text: str, pattern: str = "yyyy-MM-dd") -> float:
+    fields = re.findall("|".join(_DATE_FIELDS), pattern)
+    if sorted(field[0] for field in fields) not in (["M", "d", "y"], ["M", "y"]):
+        raise ValueError("a date's format looks like `yyyy-MM-dd`, in these very capitals")
+    directives = re.sub("|".join(_DATE_FIELDS), lambda field: _DATE_FIELDS[field[0]], pattern.replace("%", "%%"))
+    try:
+        return datetime.strptime(text.strip(), directives).toordinal() - ORIGIN
+    except ValueError:
+        raise ValueError(f"this text is not a date written as `{pattern}`") from None
+
+
+@_define("isNumber(t: text) -> boolean", "Whether `parseNumber` can read it. `tryParseNumber(t)` gives both.")
+def _is_number(text: str) -> bool:
+    return bool(re.fullmatch(NUMBER, text.strip())) and math.isfinite(float(text))
 
 
 @_define("parseNumber(t: text)", "The number that the text spells, with a point for decimals.")

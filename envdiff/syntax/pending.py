@@ -41,11 +41,6 @@ def _uses(node: Any) -> Iterator[tuple[str, str, Span]]:
         yield "`when` on `each` and `for`", r"each\.when", node.when.span
     if isinstance(node, ast.Each) and node.counter:
         yield "`for` over a range", r"each\.counter", node.counter[0].span
-    for operator in (
-        [node.operator] if isinstance(node, ast.Unary) else [node[0]] if type(node) is tuple and node else []
-    ):
-        if isinstance(operator, ast.Name) and "~" in operator.text:
-            yield f"`{operator.text}`", r'"~"', operator.span
 
 
 def refuse_pending(script: ast.Block) -> None:

@@ -20,8 +20,8 @@ _FUNCTIONS = {
 } | {
     name.lower(): f"`{name}`"
     for name in (
-        "argfirst", "arglast", "changed", "entropy", "mode", "fifo", "smudge", "rankd", "ratio", "roundNext", "today",
-        "indexOf", "field", "padLeft", "parseDate", "tryParseNumber", "yearStart", "yearEnd", "forex",
+        "argfirst", "arglast", "changed", "entropy", "mode", "fifo", "smudge", "rankd", "roundNext",
+        "tryParseNumber", "forex",
         "extend.ranvar", "extend.split", "extend.pairs", "extend.billOfMaterials",
     )
 }  # fmt: skip

@@ -27,7 +27,7 @@ from envdiff.tape.primitives import exp, select, to_number
 
 TERMS_WORTH_COMPILING = 100_000  # tabulating mixtures of as many terms takes as long as compiling
 _SECONDS_PER_TERM = 10e-9
-_LINES_PER_TASK = 4096
+_LINES_PER_TASK = 12_500
 _VECTOR = 8  # rows of terms are a multiple of this long, so that none is left over from the lanes
 # A term whose mass at 0 is below exp(-600) would underflow. It has under 1e-16 of its mass in the first 400 values.
 _LEAST_EXPONENT, _SAFE_VALUES = -600.0, 400
@@ -82,12 +82,16 @@ class Demands:
 
 def _distinct(a: Array, b: Array) -> tuple[Array, Array]:
     """A line for each distinct pair, and the pair of each line."""
-    first, second = (np.searchsorted(distinct_keys(each), each) for each in (a, b))
-    keys = first * (second.max(initial=0) + 1) + second
-    distinct = distinct_keys(keys)
-    examples, pairs = np.empty(len(distinct), np.intp), np.searchsorted(distinct, keys)
+    pairs = _ranks(a)
+    if (b != b[0]).any():
+        pairs = _ranks(pairs * len(b) + _ranks(b))
+    examples = np.empty(pairs.max() + 1, np.intp)
     examples[pairs] = np.arange(len(a))
     return examples, pairs
+
+
+def _ranks(values: Array) -> Array:
+    return np.searchsorted(distinct_keys(values), values)
 
 
 def _deferred(mean: Array, dispersion: Array, copies: Ranvars | None = None) -> Ranvars:
