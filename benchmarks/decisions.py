@@ -1,6 +1,5 @@
 """Reorder points against NumPy and SciPy, and a simulation of stock against JAX."""
 
-import os
 from functools import partial
 
 import numpy as np
