@@ -11,7 +11,7 @@ def orders(count, epochs, engine="native", stream=7):
     own = Arrays()
     order = own.state("order", np.zeros(count * epochs, np.int32))
     with np.errstate(all="ignore"):
-        tape, arrays = shuffle_tape(order, np.array([0, count]), stream)
+        tape, arrays, _ = shuffle_tape(order, np.array([0, count]), stream)
         Kernel(tape, engine).runner(arrays | own)(0, 1, 0, epochs)
     return own[order].reshape(epochs, count)
 

@@ -1,12 +1,14 @@
 """Threads never change a bit of the result, and parallel mode keeps the quality of the default."""
 
+import itertools
 import pickle
 
 import numpy as np
 import pytest
 
 import envdiff
-from envdiff.fitting.steps import parallel
+from envdiff.fitting.steps import parallel, sharding
+from envdiff.fitting.steps.prefetch import RECORD_DISTANCE
 
 RNG = np.random.default_rng(3)
 LINES = 300_000
@@ -77,15 +79,62 @@ def test_a_small_job_runs_in_sequence():
 def test_a_shard_can_run_on_a_copy_elsewhere(monkeypatch):
     run_here, compared = parallel.Shard.__call__, []
 
-    def run_twice(shard, cell, epoch):
-        elsewhere = run_here(pickle.loads(pickle.dumps(shard)), cell, epoch)
-        here = run_here(shard, cell, epoch)
-        compared.extend(a is not b and (a == b).all() for a, b in zip(here.arrays, elsewhere.arrays, strict=True))
-        return here
+    def run_twice(shard, *arguments):
+        copy = pickle.loads(pickle.dumps(shard))
+        failures = run_here(copy, *arguments), run_here(shard, *arguments)
+        pairs = zip(shard.arrays.values(), copy.arrays.values(), strict=True)
+        compared.extend(a is not b and (a == b).all() for a, b in pairs)
+        return max(failures)
 
     monkeypatch.setattr(parallel.Shard, "__call__", run_twice)
     fitted(SCRIPT.format('mode: "parallel" epochs: 1'), threads=1)
     assert compared and all(compared)
+
+
+def test_a_shard_has_its_own_lines_and_prefetches_from_its_own_order(monkeypatch):
+    run, shards = parallel.Shard.__call__, {}
+    monkeypatch.setattr(parallel.Shard, "__call__", lambda shard, *rest: run(shards.setdefault(shard, shard), *rest))
+    fitted(SCRIPT.format('mode: "parallel" epochs: 1'), threads=1)
+    orders, records = (
+        [array for shard in shards for buffer, array in shard.arrays.items() if buffer.name == name]
+        for name in ("order", "records")
+    )
+    assert len(shards) > 1 and sum(map(len, records)) == LINES
+    assert not any(np.shares_memory(*pair) for pair in itertools.combinations(orders, 2))
+    assert all(
+        order.max() < len(own) <= len(order) - RECORD_DISTANCE for order, own in zip(orders, records, strict=True)
+    )
+
+
+def test_shards_do_not_depend_on_the_engine(monkeypatch):
+    monkeypatch.setattr(sharding, "_SECONDS_PER_SEGMENT", 2e-6)
+    powers = " + ".join(f"T.X^{n}.5" for n in range(15))  # dear, until they are computed once
+    script = f"""
+table T = extend.range(600)
+T.X = T.N / 600
+autodiff T mode: "parallel" epochs: 1 with
+  params a auto
+  return (a - ({powers}))^2"""
+    python, native = (envdiff.run(script, engine=engine)["a"] for engine in ("python", "native"))
+    assert native != pytest.approx(envdiff.run(script.replace('mode: "parallel"', ""))["a"])
+    assert python == pytest.approx(native, rel=1e-9)
+
+
+@pytest.mark.parametrize("batch", [1, 2])
+def test_a_retreat_leaves_no_trace_of_the_failed_round(monkeypatch, batch):
+    retreat, retreats = parallel._Checkpoint.retreat, []
+    monkeypatch.setattr(parallel._Checkpoint, "retreat", lambda *given: retreats.append(1) or retreat(*given))
+    script = f"""
+table Pair = extend.range(2)
+autodiff Sales mode: "parallel" batch: {batch} optimizer: "sgd" learningRate: 0.25 epochs: 4 with
+  params Pair.Spread auto(900, 0)
+  params Sales.Visits auto(0, 0)
+  spread = Pair.Spread[if Sales.X > 0 then 1 else 2] - 100
+  return (if spread > 1 then 0.05 * spread else -0.05 * log(spread)) - 4 * Sales.Visits"""
+    result = fitted(script)
+    assert retreats
+    assert (result["Sales.Visits"] == 4).all()  # each step adds 1
+    assert result["Pair.Spread"] == pytest.approx([101, 101], abs=0.1)
 
 
 def test_a_failure_in_a_shard_is_located():

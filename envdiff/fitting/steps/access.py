@@ -14,18 +14,11 @@ from envdiff.fitting.problem import Problem
 from envdiff.fitting.step import Step
 from envdiff.record.sources import is_size_compiled_in
 from envdiff.tables.schema import Table
-from envdiff.tape.nodes import (
-    Buffer,
-    Load,
-    Loop,
-    Node,
-    Touch,
-    known,
-)
+from envdiff.tape.nodes import Buffer, Load, Loop, Node, Touch, known
 from envdiff.tape.primitives import pair
 
 
-class Reach(NamedTuple):
+class AccessPattern(NamedTuple):
     row_count: int
     width: int
     rows: tuple[tuple[Node, Node], ...] = ()  # each row that a line touches, with its condition. Empty if one row
@@ -50,7 +43,7 @@ class Reach(NamedTuple):
         return (0, entry) if self.is_global else (entry, 0)
 
 
-def reaches(step: Step, problem: Problem) -> dict[Buffer, Reach]:
+def access_patterns(step: Step, problem: Problem) -> dict[Buffer, AccessPattern]:
     """For each parameter that the step refers to."""
     touches = defaultdict(list)
     for node in step.tape.root.walk():
@@ -59,7 +52,7 @@ def reaches(step: Step, problem: Problem) -> dict[Buffer, Reach]:
     found = {}
     for parameter, buffer in zip(problem.parameters, step.parameters, strict=True):
         if buffer in touches:
-            found[buffer] = _reach(
+            found[buffer] = _pattern(
                 list(dict.fromkeys(touches[buffer])), parameter.variable.table, max(len(parameter.start), 1), problem
             )
     return found
@@ -77,11 +70,11 @@ def _is_outside_loops(*nodes: Node) -> bool:
     return all(node.block.depth == 0 for node in nodes)
 
 
-def _reach(touches: list[tuple[Node, Node]], table: Table, size: int, problem: Problem) -> Reach:
+def _pattern(touches: list[tuple[Node, Node]], table: Table, size: int, problem: Problem) -> AccessPattern:
     if any(known(live) and (_is_every_line(entry) or (known(entry) == 0 and size == 1)) for entry, live in touches):
-        return Reach(1, size, has_fixed_width=is_size_compiled_in(table, size))
+        return AccessPattern(1, size, has_fixed_width=is_size_compiled_in(table, size))
     if all(_is_outside_loops(*touch) for touch in touches):
-        return Reach(size, 1, tuple(touches))
+        return AccessPattern(size, 1, tuple(touches))
     for row, column in ((0, 2), (2, 0)):
         if (
             all(
@@ -97,5 +90,5 @@ def _reach(touches: list[tuple[Node, Node]], table: Table, size: int, problem: P
                 problem.store.sizes[side],
                 dict.fromkeys((entry.operands[row], live) for entry, live in touches),
             )
-            return Reach(size // width, width, tuple(rows), False, is_size_compiled_in(side, width), row)
-    return Reach(size, 1, is_scattered=True)
+            return AccessPattern(size // width, width, tuple(rows), False, is_size_compiled_in(side, width), row)
+    return AccessPattern(size, 1, is_scattered=True)

@@ -5,19 +5,20 @@ from __future__ import annotations
 import functools
 import itertools
 import time
-from collections.abc import Sequence
+from collections.abc import Callable
 
 import numpy as np
 
 from envdiff.base.values import Array
-from envdiff.fitting.history import History
+from envdiff.fitting.steps.job import Job, NotFinite
 from envdiff.fitting.steps.kernels import KernelBuilder
-from envdiff.fitting.steps.plan import Plan
 from envdiff.fitting.steps.prefetch import RECORD_DISTANCE
 from envdiff.fitting.steps.segments import LINES_AT_ONCE, even_edges
 from envdiff.fitting.steps.shuffle import shuffle_tape
+from envdiff.fitting.steps.update import Rule
 from envdiff.tables.schema import SCALAR
-from envdiff.tape.engines import Kernel, Runner
+from envdiff.tape.engines import Kernel
+from envdiff.tape.nodes import Role
 
 _SECONDS_PER_CALL = 0.04
 _SHUFFLE_SECONDS_PER_LINE = 3e-9
@@ -25,94 +26,79 @@ _MOST_EPOCHS_AT_ONCE = 1 << 16
 _MOST_POSITIONS_AT_ONCE = 1 << 18
 
 
-class HopeFailed(Exception):
-    """A hopeful tape stopped on a line that a careful one may get through."""
+def empty_order(positions: int) -> Array:
+    return np.zeros(positions + RECORD_DISTANCE, np.int32)  # prefetching looks a little past the end
+
+
+def suspects(order: Array | None, position: int, end: int) -> Array:
+    """The slots of which one made a tape stop at that position."""
+    positions = np.arange(position, min(position + LINES_AT_ONCE, end))
+    return positions if order is None else order[positions]
+
+
+class Training:
+    """The tape that takes the steps, and the buffers that its caller needs to know."""
+
+    def __init__(self, job: Job, rule: Rule, edges: Array, epochs_at_once: int, is_unguarded: bool) -> None:
+        building = KernelBuilder(job.step, job.state, edges, epochs_at_once, is_unguarded)
+        self.arrays, self.edges, self.totals = building.builder.arrays, building.segments.edges, building.totals
+        is_independent, is_shuffled, _ = job.schedule
+        self.order = self.arrays.state("order", empty_order(epochs_at_once * edges[-1])) if is_shuffled else None
+        prefetches = job.engine == "native" and not is_independent and job.problem.block.table is not SCALAR
+        self.tape = building.training(rule, job.problem.options.batch, self.order, is_independent, prefetches)
+        lasting = {self.order, self.totals, *(group.state for group in job.state.groups)}
+        # Zeros between steps, but not after a step that failed.
+        self.workspace = [each for each in self.tape.buffers() if each.role is Role.STATE and each not in lasting]
 
 
 class Descent:
-    def __init__(self, plan: Plan, history: History, is_hopeful: bool) -> None:
-        problem, self.is_hopeful = plan.problem, is_hopeful
-        self.plan, self.history, self.count = plan, history, problem.training_count
-        self.epoch_seconds = self.count * plan.seconds_per_line
-        self.edges, shuffled_edges = self._edges()
-        self.epochs_at_once = self._epochs_at_once()
-        building = KernelBuilder(plan.step, plan.state, self.edges, self.epochs_at_once, is_hopeful)
-        self.arrays, self.order = building.builder.arrays, None
-        if plan.is_shuffled:  # prefetching looks a little past the end
-            slots = np.zeros(self.epochs_at_once * self.count + RECORD_DISTANCE, np.int32)
-            self.order = self.arrays.state("order", slots)
-            tape, arrays = shuffle_tape(self.order, shuffled_edges, problem.stream)
-            self.shuffle = Kernel(tape, plan.engine)
-            self.arrays |= arrays
-        prefetches = plan.engine == "native" and not plan.is_independent and plan.problem.block.table is not SCALAR
-        self.kernel = Kernel(
-            building.training(problem.options, self.order, plan.is_independent, prefetches), plan.engine
-        )
-        self.totals_buffer = building.totals
-        self.totals = self.arrays[building.totals].reshape(self.epochs_at_once, len(self.edges) - 1, -1)
-        self._segments_per_call = max(1, int(_SECONDS_PER_CALL / self.epoch_seconds * (len(self.edges) - 1)))
+    def __init__(
+        self, job: Job, rule: Rule, report: Callable[[float], None], is_unguarded: bool, most_at_once: int
+    ) -> None:
+        self.workers, self.report, self.count = job.workers, report, job.problem.training_count
+        self.epoch_seconds = self.count * job.seconds_per_line
+        fitting = _MOST_POSITIONS_AT_ONCE // self.count if job.schedule.is_shuffled else _MOST_EPOCHS_AT_ONCE
+        brief = _SECONDS_PER_CALL / self.epoch_seconds
+        self.epochs_at_once = int(max(1, min(most_at_once, fitting, _MOST_EPOCHS_AT_ONCE, brief)))
+        edges = even_edges(0, self.count, job.seconds_per_line, job.problem.options.batch)
+        self.training = training = Training(job, rule, edges, self.epochs_at_once, is_unguarded)
+        self._totals = training.arrays[training.totals].reshape(self.epochs_at_once, len(edges) - 1, -1)
+        self._segments_per_call = max(1, int(brief * (len(edges) - 1)))
 
-    def _edges(self) -> tuple[Array, Array]:
-        """Those of the segments that are trained on, and of those that are shuffled."""
-        batch = int(self.plan.problem.options.batch)
-        return even_edges(0, self.count, self.plan.seconds_per_line, batch), np.array([0, self.count])
-
-    def _epochs_at_once(self) -> int:
-        plan = self.plan
-        if plan.problem.context.callback or len(plan.problem.validation):
-            return 1
-        fitting = _MOST_POSITIONS_AT_ONCE // self.count if plan.is_shuffled else _MOST_EPOCHS_AT_ONCE
-        return int(
-            max(1, min(self.history.epochs, fitting, _MOST_EPOCHS_AT_ONCE, _SECONDS_PER_CALL / self.epoch_seconds))
-        )
-
-    @functools.cached_property
-    def _runners(self) -> list[Runner]:
-        workers = self.plan.workers
-        return [
-            self.kernel.runner(self.arrays, workers.stop)
-            for _ in range(workers.count if self.plan.is_independent else 1)
-        ]
-
-    @functools.cached_property
-    def _shuffler(self) -> Runner:
-        return self.shuffle.runner(self.arrays, self.plan.workers.stop)
+        kernel, threads = Kernel(training.tape, job.engine), job.workers.count if job.schedule.is_independent else 1
+        self._runners = [kernel.runner(training.arrays, job.workers.stop) for _ in range(threads)]
+        self._order = training.arrays[training.order] if training.order else None
+        if training.order:
+            tape, arrays, _ = shuffle_tape(training.order, np.array([0, self.count]), job.problem.stream)
+            self._shuffle = Kernel(tape, job.engine).runner(training.arrays | arrays, job.workers.stop)
 
     def run(self, first_epoch: int, epochs: int) -> Array:
         """The mean loss and metrics of each of these epochs."""
-        workers, segments = self.plan.workers, len(self.edges) - 1
-        if self.order:
-            workers.run(
-                [functools.partial(self._shuffler, 0, 1, first_epoch, epochs)], self.count * _SHUFFLE_SECONDS_PER_LINE
-            )
-        first = 0
+        if self._order is not None:
+            shuffle = functools.partial(self._shuffle, 0, 1, first_epoch, epochs)
+            self.workers.run([shuffle], self.count * _SHUFFLE_SECONDS_PER_LINE)
+        first, segments, threads = 0, self._totals.shape[1], len(self._runners)
         while first < segments:
             end = segments if epochs > 1 else min(segments, first + self._segments_per_call)
-            cuts = itertools.pairwise(np.linspace(first, end, len(self._runners) + 1).astype(int).tolist())
+            cuts = itertools.pairwise(first + (end - first) * thread // threads for thread in range(threads + 1))
             tasks = [
                 functools.partial(runner, *cut, first_epoch, epochs)
                 for runner, cut in zip(self._runners, cuts, strict=True)
+                if cut[0] < cut[1]
             ]
             started = time.perf_counter()
-            self.require_finite(workers.run(tasks, epochs * self.epoch_seconds * (end - first) / segments), first_epoch)
+            for failure in self.workers.run(tasks, epochs * self.epoch_seconds * (end - first) / segments):
+                if failure >= 0:
+                    raise self._stop(failure, first_epoch)
             if time.perf_counter() - started > 4 * _SECONDS_PER_CALL:
-                self._segments_per_call = max(len(tasks), (end - first) // 4)
+                self._segments_per_call = max(threads, (end - first) // 4)
             first = end
-            self.history.report(first / segments if first < segments else 0)
-        return self.means(epochs)
+            self.report(first / segments if first < segments else 0)
+        return self._totals[:epochs].sum(axis=1) / self.count
 
-    def means(self, epochs: int) -> Array:
-        return self.totals[:epochs].sum(axis=1) / self.count
-
-    def require_finite(self, failures: Sequence[int], first_epoch: int) -> None:
-        for failure in failures:
-            if failure >= 0:
-                raise self.failure(failure, first_epoch)
-
-    def failure(self, failure: int, first_epoch: int) -> Exception:
+    def _stop(self, failure: int, first_epoch: int) -> NotFinite:
+        for buffer in self.training.workspace:
+            self.training.arrays[buffer][:] = 0
         epoch, position = divmod(failure, self.count)
-        positions = np.arange(position, min(position + LINES_AT_ONCE, self.count))
-        slots = self.arrays[self.order][epoch * self.count + positions] if self.order else positions
-        if self.is_hopeful:
-            return self.plan.diagnose([slots[0]], first_epoch + epoch) or HopeFailed()
-        return self.plan.failure(slots.tolist(), first_epoch + epoch)
+        order = None if self._order is None else self._order[epoch * self.count :]
+        return NotFinite(suspects(order, position, self.count).tolist(), first_epoch + epoch)

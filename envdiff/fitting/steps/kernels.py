@@ -9,51 +9,42 @@ from typing import Any
 import numpy as np
 
 from envdiff.base.values import Array
-from envdiff.check.options import Options
 from envdiff.fitting.step import Step
 from envdiff.fitting.steps.prefetch import prefetch
-from envdiff.fitting.steps.segments import Segment, each_segment
+from envdiff.fitting.steps.segments import Segment, Segments
 from envdiff.fitting.steps.state import VALUE, Addresses, Group, State
 from envdiff.fitting.steps.touched import Touched
-from envdiff.fitting.steps.update import Update
+from envdiff.fitting.steps.update import Rule, update_row
 from envdiff.tape.arrays import Arrays
 from envdiff.tape.builder import Builder, Copies
-from envdiff.tape.nodes import (
-    AddTo,
-    Buffer,
-    Load,
-    Node,
-    Operand,
-    Tape,
-    Touch,
-    Turns,
-)
+from envdiff.tape.nodes import AddTo, Buffer, Load, Node, Operand, Tape, Touch, Turns
 from envdiff.tape.primitives import chain, is_finite, select, to_number
 
 
 class KernelBuilder:
     """Builds one tape. After it runs, `totals` has each segment's sums of the loss and the metrics.
 
-    A *hopeful* tape leaves out the chain rule's tests for zero. Where one would have mattered, the gradient is
-    undefined and the tape stops, so the caller can start again with a careful one.
+    An *unguarded* tape leaves out the chain rule's tests for zero. Where one would have mattered, the gradient is
+    undefined and the tape stops, so the caller can start again with a guarded one.
     """
 
     def __init__(
-        self, step: Step, parameters: State, edges: Array, epochs_at_once: int = 1, is_hopeful: bool = False
+        self, step: Step, parameters: State, edges: Array, epochs_at_once: int = 1, is_unguarded: bool = False
     ) -> None:
-        self.step, self.parameters, self.edges, self.is_hopeful = step, parameters, edges, is_hopeful
+        self.step, self.parameters, self.is_unguarded = step, parameters, is_unguarded
         self.builder = Builder(Arrays(step.arrays | parameters.arrays))
+        self.segments = Segments(self.builder, edges)
         self.at = {group: Addresses(group, self.builder) for group in parameters.groups}
         self.totals = self.builder.arrays.state(
-            "totals", np.zeros(epochs_at_once * (len(edges) - 1) * len(step.tape.outputs))
+            "totals", np.zeros(epochs_at_once * self.segments.count * len(step.tape.outputs))
         )
 
     def scoring(self, with_gradient: bool) -> Tape:
         """No update. Gradients are added to each group's `gradient`."""
         builder = self.builder
-        with each_segment(builder, self.edges) as segment:
+        with self.segments.each() as segment:
             sums = self._open_sums()
-            local = self._local_gradients(lambda group: with_gradient and group.reach.is_global)
+            local = self._local_gradients(lambda group: with_gradient and group.pattern.is_global)
             with builder.loop(segment.length, segment.turns) as index:
                 position = segment.first + index
                 self._line(position, position, segment, sums, local if with_gradient else None)
@@ -63,14 +54,15 @@ class KernelBuilder:
             self._close_sums(sums, segment)
         return builder.finish()
 
-    def training(self, options: Options, order: Buffer | None, is_independent: bool, prefetches: bool) -> Tape:
-        builder, size = self.builder, int(min(options.batch, self.edges[-1]))
-        is_single, update, lines = options.batch == 1, Update(builder, options, self.edges[-1]), Turns(size, size)
+    def training(self, rule: Rule, size: int, order: Buffer | None, is_independent: bool, prefetches: bool) -> Tape:
+        """Steps of `size` lines, each followed by the update."""
+        builder, is_single, size = self.builder, size == 1, min(size, self.segments.positions)
+        move, lines = rule.on(builder), Turns(size, size)
         # A group whose rows are known as the step starts keeps its gradient at hand. The others list what they touch.
-        listed = [each for each in self.at if not (each.reach.is_global or (is_single and each.reach.is_one_row))]
+        listed = [each for each in self.at if not (each.pattern.is_global or (is_single and each.pattern.is_one_row))]
         batch = builder.constant(1) if is_single else builder.setting("batch", size)
 
-        with each_segment(builder, self.edges, epochs_inside=is_independent) as segment:
+        with self.segments.each(epochs_inside=is_independent) as segment:
             sums, slots = self._open_sums(), _Slots(builder, order, segment)
             steps = segment.length if is_single else (segment.length + batch - 1) // batch
             turns = Turns(segment.turns.largest, segment.turns.largest / size)
@@ -89,9 +81,10 @@ class KernelBuilder:
                     with builder.loop(count, lines, ordered=not is_single) as index:
                         touched.note(slots.at(first + index), segment.epoch, self._read_from_state)
                 for group, gradient in local.items():
-                    row = 0 if group.reach.is_global else copies[group.reach.rows[0][0]]
-                    update.row(self.at[group], row, functools.partial(builder.load, gradient), 1.0 / to_number(count))
-                touched.update_all(update)
+                    row = 0 if group.pattern.is_global else copies[group.pattern.rows[0][0]]
+                    gradient_of = functools.partial(builder.load, gradient)
+                    update_row(move, self.at[group], row, gradient_of, 1.0 / to_number(count))
+                touched.update_all(move)
             self._close_sums(sums, segment)
         return builder.finish()
 
@@ -111,7 +104,7 @@ class KernelBuilder:
 
     def _locate(self, parameter: Buffer, entry: Node, copies: Copies) -> tuple[Group, Operand, Operand]:
         group = self.parameters.group_of[parameter]
-        row, column = (copies.get(part, part) for part in group.reach.split(entry))
+        row, column = (copies.get(part, part) for part in group.pattern.split(entry))
         return group, row, column + group.columns[parameter]
 
     def _read_from_state(self, node: Node, copies: Copies) -> Any:
@@ -130,7 +123,7 @@ class KernelBuilder:
         squares = builder.cell("squares", 0.0)
 
         def rewrite(node: Node, operands: tuple[Node, ...]) -> Any:
-            if node.applies(chain) and self.is_hopeful:
+            if node.applies(chain) and self.is_unguarded:
                 return operands[0] * operands[1]
             if type(node) is not AddTo or node.buffer not in owners:
                 return self._read_from_state(node, copies)

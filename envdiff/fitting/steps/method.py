@@ -2,79 +2,86 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Literal
+from contextlib import AbstractContextManager
 
 from envdiff.fitting.findings import about_loss
 from envdiff.fitting.history import History
 from envdiff.fitting.problem import Outcome, Problem
 from envdiff.fitting.step import Step
-from envdiff.fitting.steps.descent import Descent, HopeFailed
-from envdiff.fitting.steps.plan import Plan
-from envdiff.fitting.steps.scoring import Scoring, validation_of
-from envdiff.fitting.steps.state import State
-from envdiff.fitting.steps.update import DEFAULT_EPOCHS
+from envdiff.fitting.steps.descent import Descent
+from envdiff.fitting.steps.job import Job, NotFinite, Schedule, schedule_steps
+from envdiff.fitting.steps.pricing import price
+from envdiff.fitting.steps.scoring import Scoring, loss_of, validation_of
+from envdiff.fitting.steps.update import FixedRate, Rule
+
+_DEFAULT_EPOCHS = 10
 
 
 def descend(problem: Problem, step: Step) -> Outcome:
-    options = problem.options
-    method: Literal["adam", "sgd"] = "sgd" if options.optimizer == "sgd" else "adam"
-    epochs = options.epochs or DEFAULT_EPOCHS
-    plan = Plan(problem, step, method, epochs)
-    with reporting(plan, epochs) as history:
-        try:
-            _run_epochs(plan, history, is_hopeful=plan.engine == "native")
-        except HopeFailed:
-            plan.state = State(plan.step, problem, method, plan.engine)
-            history.restart()
-            _run_epochs(plan, history, is_hopeful=False)
+    options, is_adam = problem.options, problem.options.optimizer != "sgd"
+    epochs = options.epochs or _DEFAULT_EPOCHS
+    most_steps = epochs * problem.training_count
+    rule = FixedRate(is_adam, options.learning_rate, options.l2, options.l1, options.weight_decay, most_steps)
+    priced = price(problem, step, epochs, updates=True)
+    job = Job(problem, priced, schedule_steps(problem, priced), rule.fields)
+    with job.running(History(problem, epochs, job.state.values)) as history:
+        if job.engine != "native" or not _gets_through_unguarded(job, rule, history):
+            _run_epochs(job, rule, history, is_unguarded=False)
     # Single lines pull both ways, so an entry that a bound holds back is often a step away from it.
-    is_noisy = method == "adam" and options.batch < problem.training_count
+    is_noisy = is_adam and options.batch < problem.training_count
     return Outcome(
-        method,
-        plan.engine,
+        "adam" if is_adam else "sgd",
+        job.engine,
         history,
-        plan.state.values(),
-        is_used(plan),
-        touched=[steps > 0 for steps in plan.state.step_counts()],
+        job.state.values(),
+        job.is_used,
+        touched=[steps > 0 for steps in job.state.step_counts()],
         findings=tuple(about_loss(history.means[:, 0], options.pulls)),
         jitter=options.learning_rate if is_noisy else 0,
     )
 
 
 def gradient(problem: Problem, step: Step) -> Outcome:
-    plan = Plan(problem, step, "gradient", 1)
-    with reporting(plan, 1) as history:
-        scoring = Scoring(plan, 0, problem.training_count, with_gradient=True)
-        history.add(scoring.finite_means(0)[None], loss_of(validation_of(plan), history))
-    return Outcome("gradient", plan.engine, history, scoring.gradients(), is_used(plan), touched=None)
+    job = Job(problem, price(problem, step, 1, updates=False), Schedule(), 0)
+    with job.running(History(problem, 1, job.state.values)) as history:
+        scoring = Scoring(job, 0, problem.training_count, with_gradient=True)
+        history.add(scoring.finite_means(0)[None], loss_of(validation_of(job), history))
+    return Outcome("gradient", job.engine, history, scoring.gradients(), job.is_used, touched=None)
 
 
-@contextmanager
-def reporting(plan: Plan, epochs: int) -> Iterator[History]:
-    history = History(plan.problem, epochs, lambda: plan.state.values(), is_open_ended=plan.method == "lbfgs")
-    plan.workers.while_waiting = history.report
+def _gets_through_unguarded(job: Job, rule: Rule, history: History) -> bool:
+    """If not, and the guards may help, all is put back as it was at the start."""
     try:
-        with plan.workers:
-            yield history
-    finally:
-        history.report(finished=True)
+        _run_epochs(job, rule, history, is_unguarded=True)
+    except NotFinite as stop:
+        if not job.schedule.sharding and (error := job.diagnose(stop.slots[:1], stop.epoch)):
+            raise error from None
+        job.state.restart()
+        history.restart()
+        return False
+    return True
 
 
-def is_used(plan: Plan) -> list[bool]:
-    return [buffer in plan.step.shadows for buffer in plan.step.parameters]
-
-
-def _run_epochs(plan: Plan, history: History, is_hopeful: bool) -> None:
-    if plan.strata:
+def _run_epochs(job: Job, rule: Rule, history: History, is_unguarded: bool) -> None:
+    validation = validation_of(job)
+    if job.schedule.sharding:
         from envdiff.fitting.steps.parallel import ParallelDescent
-    descent = (ParallelDescent if plan.strata else Descent)(plan, history, is_hopeful)
-    validation = validation_of(plan)
+
+        descent: Descent | ParallelDescent = ParallelDescent(job, rule, history.report, is_unguarded)
+    else:
+        is_watched = job.problem.context.callback or validation
+        descent = Descent(job, rule, history.report, is_unguarded, 1 if is_watched else history.epochs)
     while history.done < history.epochs and not history.was_stopped:
         means = descent.run(history.done, min(descent.epochs_at_once, history.epochs - history.done))
         history.add(means, loss_of(validation, history))
 
 
-def loss_of(validation: Scoring | None, history: History) -> float | None:
-    return float(validation.finite_means(history.done)[0]) if validation else None
+def reporting(job: Job, epochs: int) -> AbstractContextManager[History]:
+    return job.running(History(job.problem, epochs, job.state.values, is_open_ended=True))
+
+
+def is_used(job: Job) -> list[bool]:
+    return job.is_used
+
+
+__all__ = ["descend", "gradient", "is_used", "loss_of", "reporting"]

@@ -11,14 +11,7 @@ from envdiff.base.values import Array, aligned_zeros
 from envdiff.fitting.step import Step
 from envdiff.tape.arrays import Arrays
 from envdiff.tape.builder import Builder, Copies
-from envdiff.tape.nodes import (
-    Buffer,
-    Field,
-    Kind,
-    Load,
-    Node,
-    Role,
-)
+from envdiff.tape.nodes import Buffer, Field, Kind, Load, Node, Role
 
 _LINE = Buffer("line", Role.DATA, Kind.INDEX, np.dtype(np.int32))  # stands for the column of the lines' own numbers
 _LINES_BEYOND_THE_CACHE = 1 << 18
@@ -71,9 +64,7 @@ def _pack(arrays: Arrays, columns: list[Buffer], lines: Array | None, count: int
             records[str(number)][block] = chosen if column is _LINE else arrays[column][chosen]
     whole = arrays.data("records", records, Kind.NUMBER)
     assert dtype.fields
-    fields = {
+    return {
         column: Buffer(column.name, Role.DATA, column.kind, stored[column], field_of=Field(whole, offset))
         for column, (_, offset, *_) in zip(columns, dtype.fields.values(), strict=True)
     }
-    arrays |= {field: records[name] for field, name in zip(fields.values(), dtype.fields, strict=True)}
-    return fields

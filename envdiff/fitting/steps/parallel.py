@@ -3,153 +3,133 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Callable
 
 import numpy as np
 
 from envdiff.base.values import Array, aligned_zeros
-from envdiff.fitting.history import History
-from envdiff.fitting.steps.descent import Descent
-from envdiff.fitting.steps.plan import Plan
-from envdiff.fitting.steps.state import Group
+from envdiff.fitting.steps.descent import Training, empty_order, suspects
+from envdiff.fitting.steps.job import Job, NotFinite
+from envdiff.fitting.steps.merge import Merge
+from envdiff.fitting.steps.shuffle import shuffle_tape
+from envdiff.fitting.steps.update import Rule
+from envdiff.tape.arrays import Arrays
 from envdiff.tape.engines import Kernel, Runner
 from envdiff.tape.hashing import branch
-from envdiff.tape.nodes import (
-    Buffer,
-    Role,
-    Tape,
-)
-
-_GAIN_GROWTH = 1.5
+from envdiff.tape.nodes import Tape
 
 
 class Shard:
-    """One shard's work, as a function of plain data. It knows nothing of threads, and survives pickling.
+    """One shard's work, as a function of plain data: it survives pickling, and knows nothing of threads.
 
-    Run here, it updates the arrays that it was given. Run on a copy elsewhere, it returns that copy's.
+    It has its own lines' records, and numbers them from 0. A call updates its arrays and nothing else.
     """
 
-    def __init__(
-        self, tapes: list[Tape], engine: str, arrays: Mapping[Buffer, Array], stop: Array | None = None
-    ) -> None:
-        self.tapes, self.engine, self.arrays, self.stop = tapes, engine, dict(arrays), stop
+    def __init__(self, steps: Tape, shuffle: Tape | None, engine: str, arrays: Arrays, stop: Array | None = None):
+        self.steps, self.shuffle, self.engine, self.arrays, self.stop = steps, shuffle, engine, arrays, stop
 
     def __reduce__(self) -> tuple[object, ...]:
-        return Shard, (self.tapes, self.engine, self.arrays)
+        return Shard, (self.steps, self.shuffle, self.engine, self.arrays)
+
+    def __call__(self, round_: int, epoch: int, shuffling: int) -> int:
+        """The position at which the round failed, or -1."""
+        take_steps, *shufflers = self._runners
+        for shuffle in shufflers:
+            shuffle(round_, round_ + 1, shuffling, 1)
+        return take_steps(round_, round_ + 1, epoch, 1)
 
     @functools.cached_property
     def _runners(self) -> list[Runner]:
-        return [Kernel(tape, self.engine).runner(self.arrays, self.stop) for tape in self.tapes]
-
-    def __call__(self, cell: int, epoch: int) -> Report:
-        failures = [runner(cell, cell + 1, epoch, 1) for runner in self._runners]
-        return Report(failures[-1], [array for buffer, array in self.arrays.items() if buffer.role is Role.STATE])
+        return [Kernel(tape, self.engine).runner(self.arrays, self.stop) for tape in (self.steps, self.shuffle) if tape]
 
 
-class Report(NamedTuple):
-    failure: int
-    arrays: list[Array]
+class ParallelDescent:
+    epochs_at_once = 1
 
+    def __init__(self, job: Job, rule: Rule, report: Callable[[float], None], is_unguarded: bool) -> None:
+        assert job.schedule.sharding
+        self.job, self.sharding, self.report, self.is_unguarded = job, job.schedule.sharding, report, is_unguarded
+        edges, groups = self.sharding.edges, job.state.groups
+        self.owned = [group for group in groups if group.members.keys() <= self.sharding.owned]
+        self.merges = [Merge(group, len(edges)) for group in groups if group not in self.owned]
 
-class Merge:
-    """Brings together the shards' copies of a group that they share.
+        longest = np.sort(np.diff(edges).ravel())[-self.sharding.rounds :]  # so that the tapes suit every shard
+        model = np.concatenate([[0], np.cumsum(longest)])
+        self.training = training = Training(job, rule, model, 1, is_unguarded)
+        common, shuffle, edge_buffers = training.arrays.of(training.tape), None, [training.edges]
+        if training.order:
+            shuffle, arrays, shuffled_edges = shuffle_tape(training.order, model, job.problem.stream)
+            common |= arrays
+            edge_buffers.append(shuffled_edges)
+        records = {buffer.field_of.records for buffer in training.tape.buffers() if buffer.field_of}
 
-    Each entry moves by the mean of the moves of the shards that touched it, weighted by how often they did. Far from
-    the optimum that makes the progress of one shard only, so an entry that keeps its direction from round to round
-    gains speed, up to the sum of the moves. Once it turns back, it returns to the mean.
-
-    That extra move goes where no shard has been. So it stops halfway to 0 or to a bound, where a loss often ends, and
-    is taken back if the next round fails.
-    """
-
-    def __init__(self, group: Group, shards: int) -> None:
-        self.group = group
-        padded = -(-group.grid.size // 8) * 8  # no cache line in two copies
-        self.copies = aligned_zeros(shards * padded).reshape(shards, -1)[:, : group.grid.size]
-        self.copies[:] = group.grid.ravel()
-        self._gains, self._last_moves = (np.ones((len(group.grid), group.width)) for _ in range(2))
-        self._last_moves[:] = 0
-        self._extra = np.zeros_like(self._gains)
-        self._lower, self._upper = (
-            absent if bound is None else group.arrays[bound[0]].reshape(-1, group.width)
-            for bound, absent in zip(group.bounds, (-np.inf, np.inf), strict=True)
-        )
-
-    def __call__(self) -> None:
-        group, width = self.group, self.group.width
-        changes = self.copies.reshape(len(self.copies), *group.grid.shape) - group.grid
-        steps = group.steps(changes)
-        total = steps.sum(axis=0)
-        change = (changes * (steps / np.maximum(total, 1))).sum(axis=0)
-        moves = change[:, :width]
-        most = total / np.maximum(steps.max(axis=0), 1)
-        grown = np.where(moves * self._last_moves > 0, self._gains * _GAIN_GROWTH, 1)
-        self._gains = np.where(total > 0, np.minimum(grown, most), self._gains)
-        self._last_moves = np.where(total > 0, moves, self._last_moves)
-        group.grid += change
-        values = group.grid[:, :width]
-        np.clip(values, self._lower, self._upper, out=values)  # against rounding
-        floor = np.maximum(self._lower, np.where(values > 0, 0, -np.inf))
-        ceiling = np.minimum(self._upper, np.where(values < 0, 0, np.inf))
-        self._extra = np.clip(moves * (self._gains - 1), (floor - values) / 2, (ceiling - values) / 2)
-        values += self._extra
-        self.copies[:] = group.grid.ravel()
-
-    def retreat(self) -> bool:
-        """Takes back the last extra move, and the round since. False if there was none."""
-        if not self._extra.any():
-            return False
-        self.group.grid[:, : self.group.width] -= self._extra
-        self._extra[:], self._gains[:], self._last_moves[:] = 0, 1, 0
-        self.copies[:] = self.group.grid.ravel()
-        return True
-
-
-class ParallelDescent(Descent):
-    def __init__(self, plan: Plan, history: History, is_hopeful: bool) -> None:
-        assert plan.strata
-        self.strata = plan.strata
-        super().__init__(plan, history, is_hopeful)
-        shared = [group for group in plan.state.groups if not group.members.keys() <= self.strata.owned]
-        self.merges = [Merge(group, self.strata.shards) for group in shared]
-        tapes = [self.shuffle.tape, self.kernel.tape] if self.order else [self.kernel.tape]
-        common = {self.order, self.totals_buffer, *(group.state for group in plan.state.groups)}
-        written = [buffer for buffer in self.kernel.tape.buffers() if buffer.role is Role.STATE]
         self.shards = []
-        for number in range(self.strata.shards):
-            arrays = self.arrays | {
-                each: aligned_zeros(len(self.arrays[each]), each.dtype) for each in written if each not in common
+        for number, own_edges in enumerate(edges):
+            first, end = own_edges[[0, -1]]
+            own = {
+                each: aligned_zeros(len(common[each]), each.dtype) for each in (training.totals, *training.workspace)
             }
-            arrays |= {merge.group.state: merge.copies[number] for merge in self.merges}
-            self.shards.append(Shard(tapes, plan.engine, arrays, plan.workers.stop))
+            own |= {each: common[each][first:end] for each in records}
+            own |= dict.fromkeys(edge_buffers, own_edges - first)
+            own |= {training.order: empty_order(end - first)} if training.order else {}
+            own |= {merge.group.state: merge.copies[number] for merge in self.merges}
+            self.shards.append(Shard(training.tape, shuffle, job.engine, Arrays(common | own), job.workers.stop))
 
-    def _edges(self) -> tuple[Array, Array]:
-        return self.strata.edges, self.strata.edges
+    def run(self, epoch: int, _: int) -> Array:
+        """The mean loss and metrics of one epoch."""
+        problem, rounds = self.job.problem, np.arange(self.sharding.rounds)
+        if self.training.order:  # with momentum, the same order in every epoch builds up a resonance
+            rounds = np.argsort(branch(branch(np.int64(problem.stream), np.int64(epoch)), rounds))
+        # An unguarded tape may stop for nothing, so only a guarded one retreats.
+        checkpoint = None if self.is_unguarded else _Checkpoint(self)
+        for done, round_ in enumerate(rounds.tolist(), 1):
+            may_retreat = any(merge.extra.any() for merge in self.merges)
+            try:
+                self.take_round(round_, epoch)
+            except NotFinite:
+                if not (checkpoint and may_retreat):
+                    raise
+                checkpoint = checkpoint.retreat(epoch)
+                self.take_round(round_, epoch)
+            if checkpoint:
+                checkpoint.rounds_since.append(round_)
+            self.report(done % len(rounds) / len(rounds))
+        totals = np.concatenate([shard.arrays[self.training.totals] for shard in self.shards])
+        return totals.reshape(len(self.shards) * len(rounds), -1).sum(axis=0)[None] / problem.training_count
 
-    def _epochs_at_once(self) -> int:
-        return 1
+    def take_round(self, round_: int, epoch: int) -> None:
+        job, order, count = self.job, self.training.order, len(self.shards)
+        tasks = [functools.partial(shard, round_, epoch, epoch * count + n) for n, shard in enumerate(self.shards)]
+        seconds = job.problem.training_count * job.seconds_per_line / self.sharding.rounds
+        for number, failure in enumerate(job.workers.run(tasks, seconds)):
+            if failure >= 0:
+                for merge in self.merges:  # the values to blame are that shard's
+                    merge.group.grid.ravel()[:] = merge.copies[number]
+                first, end = self.sharding.edges[number, [0, round_ + 1]]
+                slots = suspects(self.shards[number].arrays[order] if order else None, failure, end - first)
+                raise NotFinite((first + slots).tolist(), epoch)
+        for merge in self.merges:
+            merge()
 
-    def run(self, first_epoch: int, epochs: int) -> Array:
-        rounds = (len(self.edges) - 1) // len(self.shards)
-        order = np.arange(rounds)
-        if self.order:  # with momentum, the same order in every epoch builds up a resonance
-            order = np.argsort(branch(branch(np.int64(self.plan.problem.stream), np.int64(first_epoch)), order))
-        for done, number in enumerate(order.tolist(), 1):
-            first = number * len(self.shards)
-            tasks = [functools.partial(shard, first + n, first_epoch) for n, shard in enumerate(self.shards)]
-            failures = self._round(tasks, rounds)
-            if max(failures) >= 0 and sum(merge.retreat() for merge in self.merges):
-                failures = self._round(tasks, rounds)
-            for shard, failure in enumerate(failures):
-                if failure >= 0:
-                    for merge in self.merges:
-                        merge.group.grid.ravel()[:] = merge.copies[shard]
-                    raise self.failure(failure, first_epoch)
-            for merge in self.merges:
-                merge()
-            self.history.report(done % rounds / rounds)
-        return self.means(1)
 
-    def _round(self, tasks: Sequence[Callable[[], Report]], rounds: int) -> list[int]:
-        return [outcome.failure for outcome in self.plan.workers.run(tasks, self.epoch_seconds / rounds)]
+class _Checkpoint:
+    """A way back to the start of a round. Copying all entries in each round would be dear, so rounds are replayed."""
+
+    def __init__(self, descent: ParallelDescent) -> None:
+        self.descent, self.rounds_since = descent, list[int]()
+        changing = [group.grid for group in descent.owned] + [each for m in descent.merges for each in m.arrays]
+        self.saved = [(array, array.copy()) for array in changing]
+
+    def retreat(self, epoch: int) -> _Checkpoint:
+        """Undoes the round that failed, and the merges' extra moves before it."""
+        descent = self.descent
+        for array, saved in self.saved:
+            array[:] = saved
+        for shard in descent.shards:
+            for buffer in descent.training.workspace:
+                shard.arrays[buffer][:] = 0
+        for round_ in self.rounds_since:
+            descent.take_round(round_, epoch)
+        for merge in descent.merges:
+            merge.take_back_extra()
+        return _Checkpoint(descent)

@@ -14,10 +14,7 @@ import numpy as np
 
 from envdiff.base.values import Array
 from envdiff.tape.builder import Builder
-from envdiff.tape.nodes import (
-    Node,
-    Turns,
-)
+from envdiff.tape.nodes import Node, Turns
 
 _SECONDS = 0.0002
 LINES_AT_ONCE = 16  # the most that lanes take, so a failure is at most this far past the position reported
@@ -30,7 +27,6 @@ def even_edges(first: int, end: int, seconds_per_line: float, batch: int = 1) ->
 
 
 class Segment(NamedTuple):
-    number: Node
     first: Node  # its first position
     length: Node
     turns: Turns
@@ -39,22 +35,25 @@ class Segment(NamedTuple):
     row: Node  # of its totals
 
 
-@contextmanager
-def each_segment(builder: Builder, edges: Array, epochs_inside: bool = False) -> Iterator[Segment]:
-    """Gives the tape its inputs: a range of segments, and a range of epochs.
+class Segments:
+    def __init__(self, builder: Builder, edges: Array) -> None:
+        self.builder, self.edges = builder, builder.arrays.data("edges", edges)
+        self.count, self.positions, self.largest = len(edges) - 1, int(edges[-1]), int(np.diff(edges).max())
 
-    With `epochs_inside`, a segment goes through all the epochs while its lines are in the cache.
-    """
-    first, end, first_epoch, epochs = map(builder.input, ("first segment", "end segment", "first epoch", "epochs"))
-    bounds, largest = builder.arrays.data("edges", edges), int(np.diff(edges).max())
-    segment_count, positions = builder.setting("segments", len(edges) - 1), builder.setting("positions", edges[-1])
-    counts = [end - first, epochs] if epochs_inside else [epochs, end - first]
-    with ExitStack() as loops:
-        turns = [loops.enter_context(builder.loop(count, Turns(1, 1), ordered=True)) for count in counts]
-        epoch, number = turns[::-1] if epochs_inside else turns
-        start = builder.load(bounds, first + number)
-        count = builder.load(bounds, first + number + 1) - start
-        row = epoch * segment_count + first + number
-        yield Segment(
-            first + number, start, count, Turns(largest, largest), first_epoch + epoch, epoch * positions, row
-        )
+    @contextmanager
+    def each(self, epochs_inside: bool = False) -> Iterator[Segment]:
+        """Gives the tape its inputs: a range of segments, and a range of epochs.
+
+        With `epochs_inside`, a segment goes through all the epochs while its lines are in the cache.
+        """
+        builder, lines = self.builder, Turns(self.largest, self.largest)
+        first, end, first_epoch, epochs = map(builder.input, ("first segment", "end segment", "first epoch", "epochs"))
+        segment_count, positions = builder.setting("segments", self.count), builder.setting("positions", self.positions)
+        counts = [end - first, epochs] if epochs_inside else [epochs, end - first]
+        with ExitStack() as loops:
+            turns = [loops.enter_context(builder.loop(count, Turns(1, 1), ordered=True)) for count in counts]
+            epoch, number = turns[::-1] if epochs_inside else turns
+            start = builder.load(self.edges, first + number)
+            length = builder.load(self.edges, first + number + 1) - start
+            row = epoch * segment_count + first + number
+            yield Segment(start, length, lines, first_epoch + epoch, epoch * positions, row)

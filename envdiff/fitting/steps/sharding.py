@@ -8,6 +8,7 @@ lines whose second row was dealt to s + r: no two shards meet on either paramete
 from __future__ import annotations
 
 import heapq
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -17,71 +18,81 @@ from envdiff.base.blockwise import blocks, by_blocks, gather
 from envdiff.base.values import Array, index_dtype
 from envdiff.fitting.problem import Problem
 from envdiff.fitting.step import Step
-from envdiff.fitting.steps.access import Reach, reaches
+from envdiff.fitting.steps.access import AccessPattern, access_patterns
 from envdiff.tape.hashing import branch
-from envdiff.tape.nodes import (
-    Buffer,
-)
+from envdiff.tape.nodes import Buffer
 from envdiff.tape.tabulate import NotData, lines_from_zero, tabulate
 
 _MOST_SHARDS = 16
-_SECONDS_PER_CELL = 0.001  # less is not worth handing to a thread
+_SECONDS_PER_SEGMENT = 0.001  # less is not worth handing to a thread
+_FEWEST_LINES_PER_SEGMENT, _FEWEST_BATCHES_PER_SEGMENT = 64, 4
 _SECONDS_PER_MERGED_ENTRY = 30e-9
+_MERGING_WORTH_A_DEAL = 0.02  # the share of an epoch's time past which a second parameter is dealt, not merged
+_MOST_MERGING = 0.05  # the share that merges may take
 _MOST_ROUNDS = 64
-_FEWEST_LINES_PER_CELL = 64
 _RUNS_PER_SHARD = _ROWS_PER_RUN = 32  # rows are dealt in runs: many for balance, and long for the cache
 _TOLERATED_IMBALANCE = 1.1
 
 
-class Strata(NamedTuple):
-    shards: int
-    lines: Array  # by round, then by shard. Those of one round and shard are a *cell*
-    edges: Array  # of the cells
+class Sharding(NamedTuple):
+    lines: Array  # by shard, then by round. Those of one shard and round are a segment
+    edges: Array  # of the segments, with a row for each shard
     owned: set[Buffer]  # the parameters of which no two shards share an entry in a round
 
+    @property
+    def rounds(self) -> int:
+        return int(self.edges.shape[1]) - 1
 
-def stratify(step: Step, problem: Problem, seconds_per_line: float) -> Strata | None:
+
+def _shard_count(segments: float) -> int:
+    """A power of two near the cube root, which leaves enough segments for each pair of shards to have several."""
+    doublings = math.floor(math.log2(4 * segments) / 3)
+    return int(min(_MOST_SHARDS, 2**doublings))
+
+
+def deal_lines(step: Step, problem: Problem, seconds_per_line: float) -> Sharding | None:
     """None if the job is too small to gain."""
-    count, found = problem.training_count, reaches(step, problem)
+    count, found = problem.training_count, access_patterns(step, problem)
     seconds = count * seconds_per_line
-    cells = min(seconds / _SECONDS_PER_CELL, count / max(_FEWEST_LINES_PER_CELL, 4 * problem.options.batch))
-    if cells < 2:
+    fewest_lines = max(_FEWEST_LINES_PER_SEGMENT, _FEWEST_BATCHES_PER_SEGMENT * problem.options.batch)
+    segments = min(seconds / _SECONDS_PER_SEGMENT, count / fewest_lines)
+    if segments < 2:
         return None
     lines = lines_from_zero(count) if problem.training is None else problem.training.__getitem__
-    by_reach: dict[Reach, Array | None] = {}
-    for reach in found.values():
-        if reach not in by_reach:
-            by_reach[reach] = _rows(reach, step, count, lines)
-    rows = {buffer: each for buffer, reach in found.items() if (each := by_reach[reach]) is not None}
-    sizes = {buffer: reach.row_count * reach.width for buffer, reach in found.items()}
+    by_pattern: dict[AccessPattern, Array | None] = {}
+    for pattern in found.values():
+        if pattern not in by_pattern:
+            by_pattern[pattern] = _rows(pattern, step, count, lines)
+    rows = {buffer: each for buffer, pattern in found.items() if (each := by_pattern[pattern]) is not None}
+    sizes = {buffer: pattern.row_count * pattern.width for buffer, pattern in found.items()}
 
-    shards = min(_MOST_SHARDS, 1 << max(1, (int(cells).bit_length() + 1) // 3))
+    shards = _shard_count(segments)
     shard, owned = _best_deal(rows, found, sizes, shards) or (_at_random(count, shards, problem.stream), set())
     rest = {buffer: each for buffer, each in rows.items() if buffer not in owned}
     merging = _SECONDS_PER_MERGED_ENTRY * shards
-    is_large = any(sizes[buffer] * merging * shards > 0.02 * seconds for buffer in rest)
-    second = _best_deal(rest, found, sizes, shards, shard) if is_large and cells >= shards**2 else None
+    is_large = any(sizes[buffer] * merging * shards > _MERGING_WORTH_A_DEAL * seconds for buffer in rest)
+    second = _best_deal(rest, found, sizes, shards, shard) if is_large and segments >= shards**2 else None
     turn = (second[0] - shard) % shards if second else np.zeros(count, np.int8)
     owned |= second[1] if second else set()
 
     # More rounds mix the lines better and merge what is shared more often, so take as many as are cheap.
     shared = sum(size for buffer, size in sizes.items() if buffer not in owned)
     turns = shards if second else 1
-    affordable = min(cells / shards / 2, 0.05 * seconds / max(shared * merging, 1e-9), _MOST_ROUNDS)
+    affordable = min(segments / shards / 2, _MOST_MERGING * seconds / max(shared * merging, 1e-9), _MOST_ROUNDS)
     repeats = max(1, int(affordable / turns)) if shared or second else 1
-    cell = _at_random(count, repeats, problem.stream + 1).astype(np.int16) * turns + turn
-    cell = cell * np.int16(shards) + shard
-    order, edges = _sorted_by(cell, repeats * turns * shards)
+    round_ = _at_random(count, repeats, problem.stream + 1).astype(np.int16) * turns + turn
+    rounds = repeats * turns
+    order, edges = _sorted_by(shard * np.int16(rounds) + round_, shards * rounds)
     chosen = order if problem.training is None else gather(problem.training, order)
-    return Strata(shards, chosen, edges, owned)
+    return Sharding(chosen, edges[np.arange(shards)[:, None] * rounds + np.arange(rounds + 1)], owned)
 
 
-def _rows(reach: Reach, step: Step, count: int, lines: Callable[[slice], Array]) -> Array | None:
+def _rows(pattern: AccessPattern, step: Step, count: int, lines: Callable[[slice], Array]) -> Array | None:
     """Each line's row, if it has just one and the data tells which."""
-    if not reach.is_one_row:
+    if not pattern.is_one_row:
         return None
     try:
-        return tabulate(reach.rows[0][0], step.arrays, count, {step.line: lines}, index_dtype(reach.row_count))
+        return tabulate(pattern.rows[0][0], step.arrays, count, {step.line: lines}, index_dtype(pattern.row_count))
     except NotData:
         return None
 
@@ -95,18 +106,18 @@ def _counts(values: Array, size: int) -> Array:
 
 def _best_deal(
     rows: dict[Buffer, Array],
-    found: dict[Buffer, Reach],
+    found: dict[Buffer, AccessPattern],
     sizes: dict[Buffer, int],
     shards: int,
     first: Array | None = None,
 ) -> tuple[Array, set[Buffer]] | None:
     """Of the balanced deal that leaves the fewest entries shared: each line's shard, and the parameters owned."""
     best, best_size = None, 0
-    for reach, buffer in {found[buffer]: buffer for buffer in sorted(rows, key=lambda each: -sizes[each])}.items():
-        shard = _balanced_deal(rows[buffer], reach.row_count, shards, first)
+    for pattern, buffer in {found[buffer]: buffer for buffer in sorted(rows, key=lambda each: -sizes[each])}.items():
+        shard = _balanced_deal(rows[buffer], pattern.row_count, shards, first)
         if shard is None:
             continue
-        owned = {each for each in rows if found[each] == reach or _is_owned(rows[each], found[each].row_count, shard)}
+        owned = {each for each in rows if found[each] == pattern or _is_owned(rows[each], found[each].row_count, shard)}
         if (size := sum(sizes[each] for each in owned)) > best_size:
             best, best_size = (shard, owned), size
     return best
@@ -117,8 +128,8 @@ def _balanced_deal(rows: Array, row_count: int, shards: int, first: Array | None
     row_loads = _counts(rows, row_count)
     for runs in sorted({min(_RUNS_PER_SHARD, 1 + row_count // (shards * _ROWS_PER_RUN)), _RUNS_PER_SHARD}):
         shard = gather(_deal(row_loads, shards, runs), rows)
-        cells = shard if first is None else (shard - first) % shards * np.int16(shards) + first
-        loads = _counts(cells, shards if first is None else shards**2).reshape(-1, shards)
+        segments = shard if first is None else (shard - first) % shards * np.int16(shards) + first
+        loads = _counts(segments, shards if first is None else shards**2).reshape(-1, shards)
         if loads.max(axis=1).sum() * shards <= _TOLERATED_IMBALANCE * len(shard):
             return shard
     return None
@@ -156,12 +167,15 @@ def _at_random(count: int, choices: int, stream: int) -> Array:
     )
 
 
-def _sorted_by(cells: Array, cell_count: int) -> tuple[Array, Array]:
+def _sorted_by(segments: Array, segment_count: int) -> tuple[Array, Array]:
     """A stable counting sort, block by block so that it needs no memory beyond its narrow result."""
-    edges = np.concatenate([[0], np.cumsum(_counts(cells, cell_count))])
-    order, filled = np.empty(len(cells), np.int32), edges[:-1].copy()
-    for block in blocks(len(cells)):
-        lines, counts = np.argsort(cells[block], kind="stable"), np.bincount(cells[block], minlength=cell_count)
+    edges = np.concatenate([[0], np.cumsum(_counts(segments, segment_count))])
+    order, filled = np.empty(len(segments), np.int32), edges[:-1].copy()
+    for block in blocks(len(segments)):
+        lines, counts = (
+            np.argsort(segments[block], kind="stable"),
+            np.bincount(segments[block], minlength=segment_count),
+        )
         order[np.repeat(filled - np.cumsum(counts) + counts, counts) + np.arange(len(lines))] = lines + block.start
         filled += counts
     return order, edges

@@ -6,20 +6,15 @@ a permutation, in one pass that writes in sequence: several times faster than sw
 
 from __future__ import annotations
 
-import numpy as np
+import sys
 
 from envdiff.base.values import Array
-from envdiff.fitting.steps.segments import each_segment
+from envdiff.fitting.steps.segments import Segments
 from envdiff.tape.arrays import Arrays
 from envdiff.tape.builder import Builder
 from envdiff.tape.hashing import branch
-from envdiff.tape.nodes import (
-    Buffer,
-    Node,
-    Tape,
-    Turns,
-)
-from envdiff.tape.primitives import equal, select, shift_right
+from envdiff.tape.nodes import Buffer, Node, Tape, Turns
+from envdiff.tape.primitives import equal, select, shift_right, to_bits, to_number
 
 _FEWEST_BITS = 5  # fewer give too few different scrambles
 _CHUNK = 256
@@ -36,14 +31,18 @@ def _scrambled(number: Node, bits: Node, stream: Node) -> Node:
     return number
 
 
-def shuffle_tape(order: Buffer, edges: Array, stream: int) -> tuple[Tape, Arrays]:
-    """Fills each segment of `order` with its own positions, shuffled."""
+def _bits_for(count: Node) -> Node:
+    """How many bits number that many lines, which is read off the exponent of a float."""
+    last = select(count < 2**_FEWEST_BITS, 2**_FEWEST_BITS, count) - 1
+    return shift_right(to_bits(to_number(last)) - to_bits(0.5), sys.float_info.mant_dig - 1)
+
+
+def shuffle_tape(order: Buffer, edges: Array, stream: int) -> tuple[Tape, Arrays, Buffer]:
+    """Fills each segment of `order` with its own positions, shuffled. The buffer is that of the edges."""
     builder = Builder()
-    bit_counts = builder.arrays.data(
-        "bits", np.array([max(_FEWEST_BITS, (n - 1).bit_length()) for n in np.diff(edges).tolist()])
-    )
-    with each_segment(builder, edges) as segment:
-        bits = builder.load(bit_counts, segment.number)
+    segments = Segments(builder, edges)
+    with segments.each() as segment:
+        bits = _bits_for(segment.length)
         own_stream = branch(branch(builder.setting("stream", stream), segment.epoch), segment.first)
         candidates, filled = builder.constant(1) << bits, builder.cell("filled", 0)
         length = select(candidates < _CHUNK, candidates, _CHUNK)
@@ -56,4 +55,4 @@ def shuffle_tape(order: Buffer, edges: Array, stream: int) -> tuple[Tape, Arrays
                 builder.leave_if(equal(count, segment.length))
                 builder.store(order, segment.offset + segment.first + count, segment.first + candidate)
                 builder.store(filled, 0, count + select(candidate < segment.length, builder.constant(1), 0))
-    return builder.finish(), builder.arrays
+    return builder.finish(), builder.arrays, segments.edges

@@ -7,58 +7,60 @@ then one count of steps for them all. So a step reads few cache lines, and updat
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
 from envdiff.base.values import Array, aligned_zeros
 from envdiff.fitting.problem import Parameter, Problem
 from envdiff.fitting.step import Step
-from envdiff.fitting.steps.access import Reach, reaches
+from envdiff.fitting.steps.access import AccessPattern, access_patterns
 from envdiff.tape.arrays import Arrays
 from envdiff.tape.builder import Builder
-from envdiff.tape.nodes import (
-    Buffer,
-    Node,
-    Operand,
-    Turns,
-)
+from envdiff.tape.nodes import Buffer, Node, Operand, Turns
+from envdiff.tape.primitives import select
 
 VALUE, MOMENTUM, VARIANCE = range(3)
 
 
+def padded(count: int, unit: int) -> int:
+    return -(-count // unit) * unit
+
+
 class Group:
-    """Parameters with the same reach. A last, spare row takes the touches of lookups that found nothing."""
+    """Parameters with the same access pattern. A last, spare row takes the touches of lookups that found nothing."""
 
     def __init__(
-        self, reach: Reach, members: dict[Buffer, Parameter], method: str, vector: int, arrays: Arrays
+        self, pattern: AccessPattern, members: dict[Buffer, Parameter], fields: int, vector: int, arrays: Arrays
     ) -> None:
-        self.reach, self.members, self.arrays = reach, members, arrays
-        self.columns = {buffer: number * reach.width for number, buffer in enumerate(members)}
-        used = len(members) * reach.width
-        self.is_wide = used > 1 or not reach.has_fixed_width
-        self.width = -(-used // vector) * vector if self.is_wide else 1
-        self.fields = 3 if method == "adam" else 1
-        self.tail = (vector if self.is_wide else 1) if method in ("adam", "sgd") else 0
+        self.pattern, self.members, self.arrays = pattern, members, arrays
+        self.reach = pattern
+        self.columns = {buffer: number * pattern.width for number, buffer in enumerate(members)}
+        used = len(members) * pattern.width
+        self.is_wide = used > 1 or not pattern.has_fixed_width
+        self.width = padded(used, vector) if self.is_wide else 1
+        self.fields = max(fields, 1)
+        self.tail = (vector if self.is_wide else 1) if fields else 0
         self.state = arrays.state(
-            "state", aligned_zeros((reach.row_count + 1) * (self.fields * self.width + self.tail))
+            "state", aligned_zeros((pattern.row_count + 1) * (self.fields * self.width + self.tail))
         )
-        self.grid = arrays[self.state].reshape(reach.row_count + 1, -1)
-        self.gradient = arrays.state("gradient", aligned_zeros((reach.row_count + 1) * self.width))
+        self.grid = arrays[self.state].reshape(pattern.row_count + 1, -1)
+        self.gradient = arrays.state("gradient", aligned_zeros((pattern.row_count + 1) * self.width))
         self.bounds = [self._bound(side) for side in (0, 1)]
 
     def entries(self, grid: Array, buffer: Buffer) -> Array:
         """A view of one member in a grid with this group's columns, with its entries in table order."""
         first = self.columns[buffer]
-        view = grid[: self.reach.row_count, first : first + self.reach.width]
-        return view.T if self.reach.row_operand == 2 else view
+        view = grid[: self.pattern.row_count, first : first + self.pattern.width]
+        return view.T if self.pattern.row_operand == 2 else view
 
     def steps(self, grid: Array) -> Array:
         """A view of how often each row was updated, as one column."""
         return grid[..., self.fields * self.width, None]
 
     def shaped(self, values: Array) -> Array:
-        shape = (self.reach.row_count, self.reach.width)
-        return values.reshape(shape[::-1] if self.reach.row_operand == 2 else shape) if len(values) else np.zeros(1)
+        shape = (self.pattern.row_count, self.pattern.width)
+        return values.reshape(shape[::-1] if self.pattern.row_operand == 2 else shape) if len(values) else np.zeros(1)
 
     def _bound(self, side: int) -> tuple[Buffer, bool] | None:
         """The bounds by column, and whether they differ by row."""
@@ -66,7 +68,7 @@ class Group:
         if all(bound is None for bound in given.values()):
             return None
         by_row = any(bound is not None and bound.ndim for bound in given.values())
-        grid = np.full((self.reach.row_count + 1 if by_row else 1, self.width), np.inf if side else -np.inf)
+        grid = np.full((self.pattern.row_count + 1 if by_row else 1, self.width), np.inf if side else -np.inf)
         for buffer, bound in given.items():
             if bound is not None:
                 self.entries(grid, buffer)[:] = self.shaped(bound) if bound.ndim else bound
@@ -77,9 +79,9 @@ class Addresses:
     """A group's indices on one tape."""
 
     def __init__(self, group: Group, builder: Builder) -> None:
-        self.group = group
+        self.group, self.builder = group, builder
         self.width = (
-            builder.constant(group.width) if group.reach.has_fixed_width else builder.setting("width", group.width)
+            builder.constant(group.width) if group.pattern.has_fixed_width else builder.setting("width", group.width)
         )
         self.stride = self.width * group.fields + group.tail
         self.turns = Turns(group.width, group.width)
@@ -95,18 +97,49 @@ class Addresses:
         return self.width * row + column
 
 
+@dataclass
+class Entry:
+    """One entry on a tape. Its items are its fields."""
+
+    at: Addresses
+    row: Operand
+    column: Node
+
+    def __getitem__(self, field: int) -> Node:
+        return self.at.builder.load(self.at.group.state, self.at.field(self.row, field, self.column))
+
+    def __setitem__(self, field: int, value: Node) -> None:
+        self.at.builder.store(self.at.group.state, self.at.field(self.row, field, self.column), value)
+
+    def bounded(self, value: Node) -> tuple[Node, Node]:
+        """The value brought within the entry's bounds, and whether it was beyond one."""
+        is_beyond = self.at.builder.constant(False)
+        for is_upper, bounds in enumerate(self.at.group.bounds):
+            if bounds:
+                buffer, by_row = bounds
+                bound = self.at.builder.load(buffer, self.at.flat(self.row, self.column) if by_row else self.column)
+                passes = value > bound if is_upper else value < bound
+                value, is_beyond = select(passes, bound, value), is_beyond | passes
+        return value, is_beyond
+
+
 class State:
-    def __init__(self, step: Step, problem: Problem, method: str, engine: str) -> None:
+    def __init__(self, step: Step, problem: Problem, fields: int, engine: str) -> None:
         self.parameters = dict(zip(step.parameters, problem.parameters, strict=True))
         self.arrays = Arrays()
-        sharing: dict[object, tuple[Reach, dict[Buffer, Parameter]]] = {}
-        for buffer, reach in reaches(step, problem).items():
-            shares = reach.width == 1 and reach.has_fixed_width and not reach.is_scattered
-            sharing.setdefault(reach if shares else buffer, (reach, {}))[1][buffer] = self.parameters[buffer]
+        sharing: dict[object, tuple[AccessPattern, dict[Buffer, Parameter]]] = {}
+        for buffer, pattern in access_patterns(step, problem).items():
+            shares = pattern.width == 1 and pattern.has_fixed_width and not pattern.is_scattered
+            sharing.setdefault(pattern if shares else buffer, (pattern, {}))[1][buffer] = self.parameters[buffer]
         vector = 4 if engine == "native" else 1  # wide rows are padded to a multiple of this
-        self.groups = [Group(reach, members, method, vector, self.arrays) for reach, members in sharing.values()]
+        self.groups = [Group(pattern, members, fields, vector, self.arrays) for pattern, members in sharing.values()]
         self.group_of = {buffer: group for group in self.groups for buffer in group.members}
         self.set_values([each.start for each in problem.parameters])
+
+    def restart(self) -> None:
+        for group in self.groups:
+            group.grid[:] = 0
+        self.set_values([each.start for each in self.parameters.values()])
 
     def gathered(self, grids: dict[Group, Array], absent: Sequence[Array]) -> list[Array]:
         """For each parameter, its entries of its group's grid."""
@@ -117,15 +150,15 @@ class State:
             for buffer, other in zip(self.parameters, absent, strict=True)
         ]
 
-    def values(self) -> list[Array]:
-        return self.gathered(
-            {group: group.grid for group in self.groups}, [each.start for each in self.parameters.values()]
-        )
+    def values(self, field: int = VALUE) -> list[Array]:
+        """That field of each parameter. One that no step refers to has its start."""
+        grids = {group: group.grid[:, field * group.width :] for group in self.groups}
+        return self.gathered(grids, [each.start for each in self.parameters.values()])
 
-    def set_values(self, values: Sequence[Array]) -> None:
+    def set_values(self, values: Sequence[Array], field: int = VALUE) -> None:
         for buffer, each in zip(self.parameters, values, strict=True):
             if group := self.group_of.get(buffer):
-                group.entries(group.grid, buffer)[:] = group.shaped(each)
+                group.entries(group.grid[:, field * group.width :], buffer)[:] = group.shaped(each)
 
     def zeros(self) -> list[Array]:
         return [np.zeros(len(each.start)) for each in self.parameters.values()]

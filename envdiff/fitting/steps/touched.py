@@ -9,31 +9,26 @@ import numpy as np
 
 from envdiff.fitting.step import Step
 from envdiff.fitting.steps.state import Addresses
-from envdiff.fitting.steps.update import Update
+from envdiff.fitting.steps.update import Move, update_row
 from envdiff.tape.builder import Builder, Copies
 from envdiff.tape.cost import executions
-from envdiff.tape.nodes import (
-    Kind,
-    Node,
-    Touch,
-    Turns,
-)
+from envdiff.tape.nodes import Kind, Node, Touch, Turns
 from envdiff.tape.primitives import equal, select, to_number
 from envdiff.tape.prune import needed_by
 
 
 class _List:
     def __init__(self, builder: Builder, at: Addresses, typical: float, is_single: bool) -> None:
-        self.builder, self.at, reach = builder, at, at.group.reach
-        rows = reach.row_count + 1
+        self.builder, self.at, pattern = builder, at, at.group.pattern
+        rows = pattern.row_count + 1
         self.turns = Turns(rows, min(typical, rows))
-        self.spare_row = builder.setting("spare", reach.row_count)
+        self.spare_row = builder.setting("spare", pattern.row_count)
         self.rows = builder.scratch("touched", self.spare_row + 2, rows + 1, Kind.INDEX)
         self.length = builder.cell("length", 0)
         self.is_single = is_single
         self.line_counts = builder.arrays.state("line_counts", np.zeros(rows, np.int32))
         # Where one line can reach a row twice, the row remembers the last line that counted.
-        repeats = not is_single and (reach.is_scattered or len(reach.rows) > 1)
+        repeats = not is_single and (pattern.is_scattered or len(pattern.rows) > 1)
         self.last_slots = builder.arrays.state("last_slots", np.zeros(rows, np.int32)) if repeats else None
 
     def note(self, row: Node, live: Node, slot: Node) -> None:
@@ -48,7 +43,7 @@ class _List:
             builder.store(self.last_slots, row, slot)
         builder.store(self.line_counts, row, one if self.is_single else count + increase)
 
-    def update(self, update: Update) -> None:
+    def update(self, move: Move) -> None:
         builder, gradient = self.builder, self.at.group.gradient
         with builder.loop(builder.load(self.length), self.turns, ordered=self.is_single) as index:
             row = builder.load(self.rows, index)
@@ -60,7 +55,7 @@ class _List:
                 builder.store(gradient, self.at.flat(row, column), 0.0)
                 return total
 
-            update.row(self.at, row, take_gradient, share)
+            update_row(move, self.at, row, take_gradient, share)
 
 
 class Touched:
@@ -83,9 +78,12 @@ class Touched:
         """Copies just the part of the step that finds the rows. Apart from it, the rest can run in lanes."""
         builder, root = self.builder, self.step.tape.root
         scattered = {
-            buffer: each for each in self.lists if each.at.group.reach.is_scattered for buffer in each.at.group.members
+            buffer: each
+            for each in self.lists
+            if each.at.group.pattern.is_scattered
+            for buffer in each.at.group.members
         }
-        rows = [node for each in self.lists for row in each.at.group.reach.rows for node in row]
+        rows = [node for each in self.lists for row in each.at.group.pattern.rows for node in row]
         needed = needed_by(root, [*rows, *(node for node in self.touches if node.buffer in scattered)])
         copies: Copies = {node: None for node in root.walk() if node not in needed}
         copies |= {self.step.line: slot, self.step.epoch: epoch}
@@ -97,9 +95,9 @@ class Touched:
 
         builder.copy(root.nodes, copies, rewrite, in_order=True)
         for each in self.lists:
-            for row, live in each.at.group.reach.rows:
+            for row, live in each.at.group.pattern.rows:
                 each.note(copies[row], copies[live], slot)
 
-    def update_all(self, update: Update) -> None:
+    def update_all(self, move: Move) -> None:
         for each in self.lists:
-            each.update(update)
+            each.update(move)

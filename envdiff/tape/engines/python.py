@@ -32,6 +32,9 @@ class Interpreter:
     ) -> None:
         self.tape, self.observe = tape, observe
         self.arrays = dict(arrays)
+        for buffer in tape.buffers():
+            if field := buffer.field_of:
+                self.arrays[buffer] = arrays[field.records].getfield(buffer.dtype, field.offset)
         self.values: dict[Node, Any] = {}
         self._actions = {node: self._action(node) for node in tape.root.walk()}
 

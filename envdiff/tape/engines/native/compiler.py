@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import functools
 import threading
+import weakref
 from collections.abc import Callable, Mapping
 
 import llvmlite.binding as llvm
@@ -40,6 +41,12 @@ def _host() -> tuple[str, str, int]:
     return llvm.get_host_cpu_name(), features.flatten(), 4 if features.get("avx") else 2
 
 
+def _free(engine: llvm.ExecutionEngine, context: llvm.ContextRef) -> None:
+    """In this order. Left to itself, the collector of cycles may free the context under the engine."""
+    engine.close()
+    context.close()
+
+
 class MachineCode:
     def __init__(self, tape: Tape) -> None:
         processor, features, width = _host()
@@ -50,18 +57,19 @@ class MachineCode:
 
         target = llvm.Target.from_triple(llvm.get_process_triple())
         machine = target.create_target_machine(processor, features, opt=2, jit=True)
-        self.module = llvm.parse_assembly(lowering.text, llvm.create_context())
-        self.module.triple, self.module.data_layout = machine.triple, str(machine.target_data)
-        self.module.verify()
+        context = llvm.create_context()
+        module = llvm.parse_assembly(lowering.text, context)
+        module.triple, module.data_layout = machine.triple, str(machine.target_data)
+        engine = llvm.create_mcjit_compiler(module, machine)  # owns the module, the machine and the code's memory
+        weakref.finalize(self, _free, engine, context).atexit = False
+        module.verify()
         # The tape is already simplified, so only its variables need moving to registers. More passes gain no speed.
         passes = llvm.create_new_module_pass_manager()
         passes.add_sroa_pass()
-        passes.run(self.module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
-        self.machine = machine
-        self._engine = llvm.create_mcjit_compiler(self.module, machine)  # owns the code's memory
-        self._engine.finalize_object()
+        passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
+        engine.finalize_object()
         signature = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_void_p] * 2, *[ctypes.c_int64] * len(tape.inputs))
-        self._function = signature(self._engine.get_function_address("run"))  # releases the GIL when called
+        self._function = signature(engine.get_function_address("run"))  # releases the GIL when called
 
     def runner(self, tape: Tape, bound: Mapping[Buffer, Array], stop: Array | None) -> Callable[..., int]:
         arrays = [
