@@ -99,7 +99,7 @@ def check_aggregate(call: ast.Call, scope: Scope) -> tree.Expression:
         order=order,
         descends="desc" in options,
         runs=runs,
-        reads=frozenset(reads),
+        reads=frozenset({*reads, source}),
     )
     require_whole_groups(scope, aggregate, is_plain=options.keys() <= {"when"})
     if scope.current and type_ is Type.TEXT:
@@ -145,9 +145,7 @@ def _arguments(
     if not arguments:
         return true, ()
     if isinstance(arguments[0], ast.AllLines) and aggregator.takes_all_lines:
-        table = scope.table(arguments[0].table)
-        scope.run.reads.add(table)
-        return spread(scope, true, table), ()
+        return spread(scope, true, scope.table(arguments[0].table)), ()
     role = f"What `{aggregator.name}` takes" + ", other than `T.*`," * aggregator.takes_all_lines
     value = scope.value(arguments[0], aggregator.takes, role)
     return value, tuple(scope.scalar(share, Type.NUMBER, "The share") for share in arguments[1:])

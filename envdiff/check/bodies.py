@@ -163,7 +163,7 @@ def _each(each: ast.Each, scope: Scope) -> tree.Expression:
         body=tuple(body),
         results=results,
         target=target,
-        reads=frozenset(reads),
+        reads=frozenset({*reads, table}),
     )
 
 

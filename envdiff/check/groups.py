@@ -49,7 +49,7 @@ def _refuse_single_value(scope: Scope, aggregate: tree.Aggregate, is_plain: bool
 def _refuse_part_of_a_group(scope: Scope, aggregate: tree.Aggregate) -> None:
     """The lines of one shop do not make its city's total. An `each` may still add them to a column that it keeps."""
     target, reaches = scope.target, scope.schema.links.reaches
-    vectors = [table for table in (aggregate.source, *aggregate.reads) if not covers(scope, (), table)]
+    vectors = [table for table in aggregate.reads if not covers(scope, (), table)]
     observed = scope.current[:1] if scope.enclosure is Enclosure.BLOCK else ()
     for table in scope.current if scope.says_into else observed:
         group = next((each for each in target.factors if _is_above(scope, each, table)), None)
@@ -65,7 +65,7 @@ def _refuse_part_of_a_group(scope: Scope, aggregate: tree.Aggregate) -> None:
 def _refuse_forgotten_link(scope: Scope, aggregate: tree.Aggregate, wanted: tree.Tables) -> None:
     """With the link, each line of a wanted table would get its own lines. Without it, all get the grand total."""
     schema, source, reaches = scope.schema, aggregate.source, scope.schema.links.reaches
-    vectors = [table for table in (source, *aggregate.reads) if not covers(scope, (), table)]
+    vectors = [table for table in aggregate.reads if not covers(scope, (), table)]
     groups = [side for table in wanted for side in table.factors if not any(reaches(each, side) for each in vectors)]
     for holder in schema.links.routes((source,)) if groups else ():
         for name, owner in schema.dimensions.items():

@@ -18,6 +18,7 @@ def read(scope: Scope, variable: Variable, span: Span) -> tree.Read:
 
 
 def spread(scope: Scope, value: tree.Expression, table: Table) -> tree.Expression:
+    scope.run.reads.add(table)
     tables = most_downstream(scope, [table])
     return value if value.tables == tables else tree.Spread(value.span, value.type, tables, value)
 
@@ -64,7 +65,7 @@ def unknown(scope: Scope, table: Table, reference: ast.Reference) -> EnvdiffErro
     if table is SCALAR and name.key in schema.tables:
         return EnvdiffError(f"`{name.text}` is a table. Name one of its columns, as in `{name.text}.X`.", name.span)
     refuse_if_unsupported(name.text, name.span)
-    names = [each.name for (owner, _), each in scope.variables.items() if owner is table]
+    names = [each.name for (owner, key), each in scope.variables.items() if owner is table and key[0] != "#"]
     names += schema.dimensions if table is SCALAR else ()
     names += ("true", "false") if name.key in ("true", "false") else ()
     elsewhere = [f" Did you mean `{each}`?" for (_, key), each in scope.variables.items() if key == name.key]

@@ -41,8 +41,8 @@ class Schema:
         return Schema(**{name: part if name == "links" else copy(part) for name, part in vars(self).items()})
 
     def columns_of(self, table: Table) -> list[Variable]:
-        """A name that ends in `?` holds the marks of a column's missing cells, which is no column of the user's."""
-        return [each for (owner, key), each in self.variables.items() if owner is table and not key.endswith("?")]
+        """Those that users can name, so not the marks of missing cells."""
+        return [each for (owner, key), each in self.variables.items() if owner is table and key[0] != "#"]
 
     def listed_columns(self, table: Table) -> dict[str, Variable]:
         """What the whole table shows, by header: its keys, then its other columns."""

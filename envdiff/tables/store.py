@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 import numpy as np
 
@@ -19,9 +20,16 @@ class Store:
     pointers: dict[tuple[Table, Table], Array] = field(default_factory=dict)  # each child line's line in the parent
     filters: tuple[tuple[Table, Array], ...] = ()
     draws: int = 0  # how many random streams have been used
+    headers_read: dict[Path, list[str]] = field(default_factory=dict)  # of each file
 
     def copy(self) -> Store:
-        return replace(self, sizes=dict(self.sizes), columns=dict(self.columns), pointers=dict(self.pointers))
+        return replace(
+            self,
+            sizes=dict(self.sizes),
+            columns=dict(self.columns),
+            pointers=dict(self.pointers),
+            headers_read=dict(self.headers_read),
+        )
 
     def add_table(self, table: Table, size: int) -> None:
         self.links = self.links.with_table(table)
