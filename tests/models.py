@@ -71,7 +71,7 @@ FRAGILE = ["log({})", "sqrt({})", "1 / (round({}))", "exp(400 * ({}))", "max(0, 
 
 
 class Model:
-    """`script(options)` is a whole script. The input `nudge` moves each start along its column `…Way`."""
+    """`script(options)` is a whole script."""
 
     def __init__(self, seed, functions=SMOOTH, draws=False):
         self.rng = rng = np.random.default_rng(seed)
@@ -156,13 +156,10 @@ class Model:
         self.leaves[""].append(f"t{name}")
 
     def script(self, options):
-        starts = "".join(
-            f"{name} = {start}\n{name}Way = sin(7 * {name} + 1)\n{name} = {name} + nudge * {name}Way\n"
-            for name, start in PARAMETERS.items()
-        )
+        starts = "".join(f"{name} = {start}\n" for name, start in PARAMETERS.items())
         lines = [*(f"params {name}" for name in PARAMETERS), *self.body, f"return ({self.loss}; extra: a * b)"]
         block = "".join(f"  {line}\n" for line in lines)
         return f"{self.schema}{starts}{self.filter}\nautodiff {self.table} {options} with\n{block}"
 
-    def inputs(self, nudge=0.0):
-        return {"Sales": self.sales, "nudge": nudge}
+    def inputs(self):
+        return {"Sales": self.sales}

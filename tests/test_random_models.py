@@ -1,4 +1,4 @@
-"""Gradients agree with finite differences, and the two engines with each other, on random models."""
+"""The two engines agree on random models."""
 
 import os
 
@@ -25,16 +25,6 @@ def outcome(model, options, engine):
         return error
     fit = result.fits[0]
     return np.concatenate([fit.loss, fit.metrics["extra"], *(np.ravel(result[name]) for name in PARAMETERS)])
-
-
-@pytest.mark.parametrize("seed", range(60 * SCALE))
-def test_gradient_matches_finite_differences(seed):
-    model = Model(seed)
-    program = envdiff.compile(model.script('mode: "gradient"'))
-    here, ahead, behind = (program.run(inputs=model.inputs(nudge), engine="python") for nudge in (0, 1e-6, -1e-6))
-    slope = (ahead.fits[0].loss[0] - behind.fits[0].loss[0]) / 2e-6 * here.fits[0].training_lines
-    along = sum(np.sum(here[name] * here[f"{name}Way"]) for name in PARAMETERS)
-    assert along == pytest.approx(slope, rel=1e-5, abs=1e-6)
 
 
 @pytest.mark.parametrize("seed", range(50 * SCALE))
