@@ -91,6 +91,9 @@ scatter | show scatter "Title" with x, y | Points.
 barchart | show barchart "Title" with labels, a | A bar for each line and series. A text dimension can be left out.
 histogram | show histogram "Title" with x | How the values of a column are spread.
 """)
+_SPECIAL_CALLS = _topics("""
+isMissing | isMissing(T.X) | Which cells of a column that was read with `?` were empty, null or NaN.
+""")
 _TABLE_MAKERS = _topics("""
 extend.range | extend.range(n) | A table whose column N runs from 1 to n. With a column, that for each of its lines.
 cross | cross(A, B) | A table of all pairs of lines, B varying fastest.
@@ -98,6 +101,8 @@ cross | cross(A, B) | A table of all pairs of lines, B varying fastest.
 _COMMANDS = _topics("""
 :help | :help [NAME] | Describe a name, or list the `functions`, `keywords` or `options`.
 :vars | :vars | List the scalars, tables and functions.
+:read | :read FILE | Propose the `read` statement for a data file.
+:describe | :describe TABLE | Summarise each column of a table.
 :load | :load FILE | Run a script here.
 :save | :save FILE | Write the entries that succeeded, as a script.
 :save! | :save! FILE | The same, even over an existing file.
@@ -134,7 +139,7 @@ def families() -> dict[str, list[Topic]]:
         Topic(each.name, each.signature, each.description + " Not in `autodiff` blocks." * (not each.in_blocks))
         for each in AGGREGATORS.values()
     ]
-    return found | {"Tables": _TABLE_MAKERS}
+    return found | {"About a variable": _SPECIAL_CALLS, "Tables": _TABLE_MAKERS}
 
 
 def functions() -> list[Topic]:
