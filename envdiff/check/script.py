@@ -6,14 +6,25 @@ from collections.abc import Iterator, Mapping
 
 from envdiff.base.errors import Source, Span
 from envdiff.base.values import Column
-from envdiff.check import assignments, blocks, bodies, expressions, files, linking, lookups, tiles, tree
+from envdiff.check import (
+    assignments,
+    blocks,
+    bodies,
+    expressions,
+    files,
+    linking,
+    lookups,
+    standard_errors,
+    tiles,
+    tree,
+)
 from envdiff.check.scope import Run, Schema, Scope
 from envdiff.check.tables import given_table, made
 from envdiff.data.exchange.inputs import InputTable
 from envdiff.syntax import ast
 from envdiff.tables.schema import SCALAR, Table
 
-_REGISTERED = (assignments, blocks, bodies, expressions, files, linking, lookups, tiles)
+_REGISTERED = (assignments, blocks, bodies, expressions, files, linking, lookups, standard_errors, tiles)
 
 
 def check(

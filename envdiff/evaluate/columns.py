@@ -157,6 +157,10 @@ class Columns(Walker[Column]):
                 return aggregate(self, expression)
             case tree.Lookup():
                 return look_up(self, expression)
+            case tree.StandardError():
+                from envdiff.evaluate.delta.standard_errors import standard_error  # which loads SciPy
+
+                return standard_error(self, expression)
         return self.several(expression)[0]
 
     def variable(self, variable: Variable, span: Span) -> Column:

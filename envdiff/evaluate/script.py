@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from envdiff.base.tiles import Tile
 from envdiff.check import tree
 from envdiff.evaluate.blocks import prepare
 from envdiff.evaluate.columns import Columns
+from envdiff.evaluate.delta.provenance import traced
 from envdiff.evaluate.files import write
 from envdiff.evaluate.linking import cover, link, require_same_keys
 from envdiff.evaluate.tables import make_table
@@ -46,7 +48,8 @@ class Script(Columns):
 
     def execute(self, statement: tree.Statement) -> None:
         try:
-            self._execute(statement)
+            with nullcontext() if self.in_function else traced(self.store, statement, self.outputs):
+                self._execute(statement)
         except MemoryError:
             raise EnvdiffError("There is not enough memory for this.", statement.span) from None
 

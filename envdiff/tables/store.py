@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -21,6 +23,7 @@ class Store:
     filters: tuple[tuple[Table, Array], ...] = ()
     draws: int = 0  # how many random streams have been used
     headers_read: dict[Path, list[str]] = field(default_factory=dict)  # of each file
+    provenance: Mapping[Variable, Any] = field(default_factory=dict)  # how columns came from fits, for `stderr`
 
     def copy(self) -> Store:
         return replace(

@@ -151,9 +151,18 @@ class Each(NamedTuple):
     reads: frozenset[Table]
 
 
+class StandardError(NamedTuple):
+    span: Span
+    type: Type
+    tables: Tables
+    value: Expression
+    default: Expression | None  # None: it is an error where there is none
+
+
 Expression: TypeAlias = (
     Constant | Read | Apply | Chain | Previous | Cases | Spread | Several | Call | Aggregate | Lookup | Each
-)
+    | StandardError
+)  # fmt: skip
 
 
 def types_of(expression: Expression) -> tuple[Type, ...]:
