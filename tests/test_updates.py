@@ -30,7 +30,7 @@ CASES = {
     "twice or missing": (
         "Sales",
         "Stores.P",
-        "Stores.P + Stores.P[item]",
+        "Stores.P + (Stores.P[item] default 0)",
         [[s] + [i] * int(i < 5) for s, i in zip(STORE, ITEM, strict=True)],
     ),
     "through downstream lines": ("Stores", "Items.P", "sum(Items.P into Sales)", [ITEM[s == STORE] for s in range(5)]),
