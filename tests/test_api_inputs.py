@@ -64,14 +64,14 @@ def test_a_null_matters_only_where_it_is_used(make, name):
     data = {"Id": [1, 2, 3], name: [DATA[name][0], None, DATA[name][2]]}
     assert envdiff.run("n = sum(T.Id)", inputs={"T": make(data)})["n"] == 6
     error = refusal(f"n = 1\nT.y = T.{name}", T=make(data))
-    assert f"`{name}` of the input `T` has a missing value (null or NaN) on line 2" in error.message
+    assert f"The input `T`, line 2, column `{name}`: the cell is empty, null or NaN" in error.message
     assert error.line == 2
 
     type_, zero = {"Word": ("text", ""), "Ok": ("boolean", False), "Day": ("date", date(1970, 1, 1))}.get(
         name, ("number", 0)
     )
     read = f'read "t.csv" as T with\n  {name} : {type_}'
-    assert "on line 2" in refusal(read, T=make(data)).message
+    assert "line 2" in refusal(read, T=make(data)).message
     filled = envdiff.run(read + "?", inputs={"T": make(data)})[f"T.{name}"]
     assert filled.tolist() == [DATA[name][0], zero, DATA[name][2]]
 
@@ -108,27 +108,30 @@ def test_kinds_of_column(values, expected):
 @pytest.mark.parametrize(
     ("values", "message"),
     [
-        (np.array([1, np.nan]), "missing value .* on line 2"),
-        (np.ma.array([1, np.inf], mask=[0, 1]), "missing value .* on line 2"),
-        (["a", pd.NA], "missing value .* on line 2"),
-        (np.array(["2026-01-01", "NaT"], "datetime64[s]"), "missing value .* on line 2"),
-        (pa.array([None, None]), "missing value .* on line 1"),
-        (np.array([np.nan, -np.inf], "f4"), "infinite number on line 2"),
-        (pa.array([None, 1, np.inf]), "infinite number on line 3"),
-        (np.array([1, 2**53 + 1]), "too long .* on line 2"),
-        (np.array([1, 2**64 - 1], "u8"), "too long .* on line 2"),
-        *((make([None, 2**53 + 1]), "too long .* on line 2") for make in (pl.Series, pa.array)),
-        ([0.5, -(10**400)], "too long .* on line 2"),
-        (pa.array([Decimal(1), Decimal(2**53 + 1)]), "too long .* on line 2"),
-        (pd.Series([datetime(2026, 1, 1), datetime(2026, 1, 1, 9)]), "time of day .* on line 2"),
-        ([date(2026, 1, 1), datetime(2026, 1, 1, 9)], "time of day .* on line 2"),
-        (np.array(["2026-01-01", "12026-01-01"], "datetime64[D]"), "12026-01-01 on line 2"),
-        (["a", "a", 1.5], "mixed types: text values, then the number 1.5 on line 3"),
-        ([1, True], "mixed types.* on line 2"),
-        ([[1], [2]], "unsupported type `list` on line 1"),
+        (np.array([1, np.nan]), "line 2.*missing value"),
+        (np.ma.array([1, np.inf], mask=[0, 1]), "line 2.*missing value"),
+        (["a", pd.NA], "line 2.*missing value"),
+        (np.array(["2026-01-01", "NaT"], "datetime64[s]"), "line 2.*missing value"),
+        (pa.array([None, None]), "line 1.*missing value"),
+        (np.array([np.nan, -np.inf], "f4"), "line 2.*infinite"),
+        (pa.array([None, 1, np.inf]), "line 3.*infinite"),
+        (np.array([1, 2**53 + 1]), "line 2.*too many digits"),
+        (np.array([1, 2**64 - 1], "u8"), "line 2.*too many digits"),
+        *((make([None, 2**53 + 1]), "line 2.*too many digits") for make in (pl.Series, pa.array)),
+        ([0.5, -(10**400)], "line 2.*too large"),
+        (pa.array([Decimal(1), Decimal(2**53 + 1)]), "line 2.*too many digits"),
+        (pd.Series([datetime(2026, 1, 1), datetime(2026, 1, 1, 9)]), "line 2.*time of day"),
+        ([date(2026, 1, 1), datetime(2026, 1, 1, 9)], "line 2.*time of day"),
+        (np.array(["2026-01-01", "12026-01-01"], "datetime64[D]"), "line 2.*12026-01-01"),
+        (["a", "a", 1.5], "line 3.*mixed: text values, then the number `1.5`"),
+        ([1, True], "line 2.*mixed"),
+        ([[1], [2]], "line 1.*unsupported type `list`"),
         (np.zeros((2, 2)), "2 dimensions"),
-        *((np.zeros(2, dtype), "unsupported type") for dtype in ("c16", "m8[s]", "S2")),
-        *((make([timedelta(1)]), "unsupported type") for make in (list, pd.Series, pl.Series, pa.array)),
+        *((np.zeros(2, dtype), "unsupported type") for dtype in ("c16", "S2")),
+        (np.zeros(2, "m8[s]"), "duration"),
+        (["a", "\ud800"], "line 2.*lone surrogate"),
+        (pd.Series(pd.period_range("2026-01", periods=2, freq="M")), "unsupported type"),
+        *((make([timedelta(1)]), "duration") for make in (list, pd.Series, pl.Series, pa.array)),
         *((make([[1], [2]]), "unsupported type") for make in (pd.Series, pl.Series, pa.array)),
         (pd.Series([[1]], dtype=pd.ArrowDtype(pa.list_(pa.int8()))), "unsupported type"),
         (pl.Series([object()]), "unsupported type"),
@@ -136,7 +139,7 @@ def test_kinds_of_column(values, expected):
 )
 def test_unfit_columns(values, message):
     assert envdiff.run("n = count(T.*)", inputs={"T": {"x": values}})["n"] == len(values)
-    with pytest.raises(EnvdiffError, match=f"The column `x` of the input `T` has .*{message}"):
+    with pytest.raises(EnvdiffError, match=f"The input `T`.*{message}"):
         through(values)
 
 
@@ -169,7 +172,7 @@ def test_typed_values_take_the_type_of_the_script():
     result = envdiff.run(source, inputs={"code": Typed("007"), "w": Typed("2026-W03"), "m": Typed("2026-02")})
     assert (result["code"], result["w"], result["m"]) == ("007", date.fromisocalendar(2026, 3, 1), date(2026, 2, 1))
     assert refusal(source, rate=Typed("fast")).line == 4
-    assert "needs a week" in refusal(source, w=Typed("2025-W53")).message
+    assert "is not a week" in refusal(source, w=Typed("2025-W53")).message
 
 
 def test_declared_types():
@@ -179,10 +182,17 @@ def test_declared_types():
     assert declared("date?", [None, "2026-01-15"]) == [date(1970, 1, 1), DAYS[0]]
     assert declared("text?", [np.nan, np.nan]) == ["", ""]
     assert envdiff.run("w = week(2020, 1)", inputs={"w": DAYS[0]})["w"] == date(2026, 1, 12)
-    with pytest.raises(EnvdiffError, match='has "15/01/2026" on line 2, but the script needs a date'):
-        declared("date", ["2026-01-15", "15/01/2026"])
-    with pytest.raises(EnvdiffError, match="is a text, but the script needs a number"):
-        declared("number", ["1"])
+    assert declared("date", ["2026-01-15", "15/01/2026"]) == [DAYS[0]] * 2
+    assert declared("number", ["1,5", 1.234, 7]) == [1.5, 1.234, 7]
+    assert declared("boolean", ["yes", "No"]) == declared("boolean", [1, 0]) == [True, False]
+    assert declared("text", [7, 1.5]) == ["7", "1.5"]
+
+
+def test_columns_that_differ_by_case_matter_only_where_they_are_used():
+    frame = {"a": [1], "A": [2], "b": [3]}
+    assert envdiff.run("n = sum(T.b)", inputs={"T": frame})["n"] == 3
+    for source in ("n = sum(T.a)", 'read "t.csv" as T with\n  a : number'):
+        assert "`a` and `A`" in refusal(source, T=frame).message
 
 
 @pytest.mark.parametrize("type_", ["number", "text", "boolean", "date"])
@@ -200,7 +210,6 @@ def test_read_reaches_any_header():
     ("inputs", "message"),
     [
         ({"T": {"a": [1, 2], "b": [1]}}, "`a` has 2 and `b` has 1"),
-        ({"T": {"a": [1], "A": [1]}}, "two columns named `a` and `A`"),
         ({"T": {"a": 1}}, "must be an array"),
         ({"T": {}}, "no columns"),
         ({"T": pd.DataFrame([[1]])}, "column named 0"),
@@ -210,7 +219,7 @@ def test_read_reaches_any_header():
         *(({"x": make([1, 2])}, "bare") for make in (list, np.array, pd.Series, pl.Series, pa.array)),
         *(({"x": value}, "Give it a value") for value in (None, np.nan, pd.NaT)),
         ({"x": np.inf}, "infinite"),
-        ({"x": 2**60 + 1}, "too long"),
+        ({"x": 2**60 + 1}, "too many digits"),
         ({"x": datetime(2026, 1, 1, 9)}, "time of day"),
         ({"x": 1j}, "unsupported type `complex`"),
     ],
@@ -242,18 +251,16 @@ def test_data_and_results_are_independent(make, engine):
     assert session.run("s = sum(T.y)")["s"] == 3
 
 
-def test_arrays_load_no_library_and_frames_need_no_pyarrow():
+def test_arrays_load_no_library_and_text_only_pyarrow():
     program = """
 import sys, numpy, envdiff
-envdiff.run("n = count(T.*)", inputs={"T": {"x": numpy.ones(2), "y": numpy.array(["a", "b"])}}).table("T")
-print(sorted({"pandas", "polars", "pyarrow", "IPython", "llvmlite", "scipy", "rich"} & set(sys.modules)))
-sys.modules["pyarrow"] = None
-import pandas
-result = envdiff.run("", inputs={"T": pandas.DataFrame({"x": ["b", "a"], "y": pandas.array([1, 2])})})
-print(result.table("T").to_pandas().values.tolist())
-import polars
-result = envdiff.run("", inputs={"T": polars.DataFrame({"x": ["b", "a"], "y": [1, 2]})})
-print(result.table("T").to_polars().rows())
+def loaded():
+    print(*sorted({"pandas", "polars", "pyarrow", "IPython", "llvmlite", "scipy", "rich"} & set(sys.modules)))
+table = {"x": numpy.ones(2), "y": [1, 2], "d": numpy.zeros(2, "M8[s]")}
+envdiff.run('show table "Of {name}" with T.*, uppercase(name)', inputs={"T": table, "name": "a"}).table("T")
+loaded()
+envdiff.run("n = distinct(T.y)", inputs={"T": {"y": numpy.array(["a", "b"])}}).table("T")
+loaded()
 """
     output = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout
-    assert output.splitlines() == ["[]", "[['b', 1.0], ['a', 2.0]]", "[('b', 1.0), ('a', 2.0)]"]
+    assert output.splitlines() == ["", "pyarrow"]

@@ -1,11 +1,14 @@
 """Files as people save them give the clean file's table, or an error that names the place and the cure."""
 
 import gzip
+import re
 import subprocess
 import sys
+import uuid
 import zipfile
-from datetime import date, datetime
+from datetime import date, datetime, timedelta
 from decimal import Decimal
+from zoneinfo import ZoneInfo
 
 import numpy as np
 import openpyxl
@@ -14,10 +17,11 @@ import pyarrow.parquet as pq
 import pytest
 import xlsxwriter
 
+import envdiff
 from envdiff.base import limits
 from envdiff.base.errors import EnvdiffError, Source, Span
-from envdiff.base.values import Type
-from envdiff.data.files import Field, Option, cells, check_read, read_table
+from envdiff.base.values import FILE_TYPES, Type
+from envdiff.data.files import Field, Option, check_read, parquet, read_table
 
 SPAN = Span(Source("read"), 0, 4)
 SALES = "Item:text On:date Units:number"
@@ -28,7 +32,8 @@ TABLE = [["042", "Crème", "NULL"], [date(2025, 3, 14), date(2025, 4, 1), date(2
 def columns_of(folder, path, declared, **options):
     pairs = [each.split(":") for each in declared.split()]
     fields = [Field(name, Type(kind.rstrip("?")), kind.endswith("?"), SPAN) for name, kind in pairs]
-    return read_table(folder, path, fields, [Option(*each, SPAN) for each in options.items()], SPAN)
+    loaded = read_table(folder, path, fields, [Option(*each, SPAN) for each in options.items()], SPAN)
+    return [each.column for each in loaded]
 
 
 @pytest.fixture
@@ -186,7 +191,7 @@ def test_other_types_and_their_zeros(read):
         (column("45000"), "X:date", "spreadsheet"),
         (column("2025-W53"), "X:week", "not a week"),
         (column("maybe"), "X:boolean", "not a boolean"),
-        *((column(""), f"X:{type_}", rf"line 2, column `X`.*empty.*`{type_}\?`") for type_ in Type),
+        *((column(""), f"X:{type_}", rf"line 2, column `X`.*empty.*`{type_}\?`") for type_ in FILE_TYPES),
         ('Title\n\nA,B\n"x\ny",1\n\n,\nz,\x1b[2J\n', "B:number", r"line 8, column `B`: `\\x1b\[2J`"),
         ("A,B\n1,2\n3\n", "A:number", "line 3.*before column `B`"),
         ("A,B\n1,2\n3,4,5\n", "A:number", "line 3.*3 cells"),
@@ -212,7 +217,7 @@ def test_a_total_that_is_none_is_data(read):
 
 
 def test_columns_are_narrow_and_widen_between_slices(read, tmp_path, monkeypatch):
-    monkeypatch.setattr(cells, "SLICE_LINES", 2)
+    monkeypatch.setattr(parquet, "SLICE_LINES", 2)
     numbers = {"A": [1, -128, 127, 0, 5], "B": [1, 2, 128, 3, 4], "C": [1, 2, 2**40, 3, 0.5]}
     others = {"D": ["z", "é", "Z", "z", "a"], "E": [date(2025, 1, 1)] * 5}
     declared = "A:number B:number C:number D:text E:date"
@@ -245,7 +250,10 @@ def test_parquet_types(read):
 @pytest.mark.parametrize(
     ("values", "type_", "message"),
     [
-        ([1.0, float("nan")], "number?", "row 2.*`nan` is not a number"),
+        ([1.0, float("nan")], "number", "row 2.*NaN"),
+        ([timedelta(1)], "number", "duration"),
+        ([Decimal("0.5"), Decimal("1" * 17 + ".25")], "number", "row 2.*too many digits"),
+        (pa.array([Decimal(10**40 + 1)], pa.decimal256(50, 0)), "number", "row 1.*too many digits"),
         ([1, 2**53 + 1], "number", "row 2.*`text`"),
         (["a", None], "text", "row 2.*empty"),
         ([datetime(2025, 1, 1), datetime(2025, 1, 1, 9)], "date", "row 2.*time of day"),
@@ -276,13 +284,6 @@ def test_workbooks(read):
 def test_damaged_files_are_refused(read, name, content):
     with pytest.raises(EnvdiffError, match=f"{name}.*(damaged|empty)"):
         read(content, name=name)
-
-
-@pytest.mark.parametrize("name", ["t.csv", "t.parquet"])
-def test_a_failure_of_duckdb_is_not_blamed_on_the_file(read, name, monkeypatch):
-    monkeypatch.setattr(cells.Cells, "row", lambda self, *_: self.database.execute("SELECT nothing"))
-    with pytest.raises(EnvdiffError, match="DuckDB failed while reading it .*nothing"):
-        read({"A": [1]} if name == "t.parquet" else "A\n1\n", "A:number", name)
 
 
 def test_patterns_append_files_in_order(read, tmp_path):
@@ -333,7 +334,7 @@ def test_too_many_lines_are_refused(read, monkeypatch):
 
 
 def test_importing_loads_no_reader():
-    code = "import sys, envdiff.data.files; print(*{'duckdb', 'python_calamine', 'xlsxwriter'} & set(sys.modules))"
+    code = "import sys, envdiff.data.files; print(*{'pyarrow', 'python_calamine', 'xlsxwriter'} & set(sys.modules))"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, check=True).stdout.strip() == b""
 
 
@@ -344,7 +345,7 @@ def test_spaces_beside_a_quoted_cell_are_not_part_of_it(read, header_end):
 
 
 def test_a_quoted_empty_cell_is_a_line_of_a_one_column_file(read):
-    assert read('A\n1\n""\n\n3\n', "A:number?") == [[1, 0, 3]]
+    assert read('A\n1\n""\n\n3\n\n', "A:number?") == [[1, 0, 0, 3]]
     with pytest.raises(EnvdiffError, match="line 3.*empty"):
         read(None, "A:number")
 
@@ -363,13 +364,140 @@ def test_a_formula_that_was_never_computed_is_refused(read, tmp_path):
         read(None, "B:number", "t.xlsx")
 
 
-@pytest.mark.parametrize("compression", [zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED])
-def test_damage_to_another_sheet_is_named(read, tmp_path, compression):
-    read({"Sheet": [["A"], [1]]}, "A:number", "t.xlsx")
-    path, name = tmp_path / "t.xlsx", "xl/worksheets/other.xml"
-    with zipfile.ZipFile(path, "a", compression) as archive:
-        archive.writestr(name, "<worksheet/>" * 50)
-    content = bytearray(path.read_bytes())
-    content[content.index(name.encode()) + len(name)] = 0xFF  # the first byte of its data
-    with pytest.raises(EnvdiffError, match="xlsx workbook, or it is damaged"):
-        read(bytes(content), "A:number", "t.xlsx")
+def rewrite(path, change):
+    with zipfile.ZipFile(path) as archive:
+        parts = {name: archive.read(name).decode() for name in archive.namelist()}
+    with zipfile.ZipFile(path, "w") as archive:
+        for name, text in parts.items():
+            archive.writestr(name, change(name, text))
+
+
+def test_shared_and_prefixed_formulas_are_found(read, tmp_path):
+    def change(name, text):
+        text = text.replace("<f>A2</f>", '<f t="shared" si="0"/>')
+        is_sheet = "worksheets/sheet" in name
+        return re.sub(r"<(/?)(?=\w)", r"<\1x:", text).replace("xmlns=", "xmlns:x=") if is_sheet else text
+
+    read({"S": [["A", "B"], [1, "=A2"]]}, "A:number", "t.xlsx")
+    rewrite(tmp_path / "t.xlsx", change)
+    with pytest.raises(EnvdiffError, match="row 2, column `B`.*never computed"):
+        read(None, "A:number B:number?", "t.xlsx")
+
+
+def test_one_sheet_does_not_affect_another(read, tmp_path):
+    sheets = {"Data": [["A"], [0]], "Sums": [["B"], ["=1+1"]], "Broken": [["C"], [1]]}
+    assert read(sheets, "A:number", "t.xlsx") == [[0]]
+    rewrite(
+        tmp_path / "t.xlsx",
+        lambda name, text: text[: text.index("</row>")] if '"A2"' in text and "<v>1<" in text else text,
+    )
+    assert read(None, "A:number", "t.xlsx") == [[0]]
+    with pytest.raises(EnvdiffError, match="damaged"):
+        read(None, "C:number", "t.xlsx")
+
+
+def test_a_merged_cell_has_its_value_in_all_that_it_covers(read, tmp_path):
+    with xlsxwriter.Workbook(tmp_path / "t.xlsx") as book:
+        sheet = book.add_worksheet()
+        for cells, value in {"A1:A2": "Store", "B1:C1": "Sales", "A3:A4": "North", "B4:C4": 7}.items():
+            sheet.merge_range(cells, value)
+        sheet.write_row("B2", ["X", "Y"])
+        sheet.write_row("B3", [1, 2])
+    assert read(None, "Store:text X:number Y:number", "t.xlsx") == [["North", "North"], [1, 7], [2, 7]]
+
+
+def test_a_separator_may_end_every_row(read):
+    assert read("A,B\n1,2,\n3,4, \n", "A:number B:number") == [[1, 3], [2, 4]]
+    for content, line in (("A,B\n1,2,\n3,4\n", 2), ("A,B\n1,2,\n3,4,5\n", 3)):
+        with pytest.raises(EnvdiffError, match=f"line {line}.*3 cells"):
+            read(content, "A:number")
+
+
+def test_a_footer_may_have_any_width_and_a_separator_be_any_sign(read):
+    assert read('A§B\n1§x\n2§"y§"\nEnd§\n\nBy me\n', "B:text", separator="§", footer=2.0) == [["x", "y§"]]
+    with pytest.raises(EnvdiffError, match="line 3.*1 cell"):
+        read("A,B\n1,2\nNote\n3,4\n5,6\n", "A:number", footer=1.0)
+
+
+def test_a_cell_of_forty_megabytes(read):
+    assert list(map(len, read(f'A,B\n1,"{"x" * 40_000_000}"\n2,y\n', "B:text")[0])) == [40_000_000, 1]
+
+
+@pytest.mark.parametrize(
+    ("rows", "line"),
+    [
+        ("a,3 b,4 Subtotal,7 c,5 d,1", 4),
+        ("Total,7 a,3 b,4", 2),
+        ("a,33 b,33 c,33 TOTAL:,100", 5),
+        ("a,1.26 b,2.41 Total,4", 4),
+        ("a,3 b,4 North_Total,7 c,5 South_Total,5", 4),
+    ],
+)
+def test_a_total_is_never_counted_in_silence(read, rows, line):
+    content = "A,B\n" + rows.replace(" ", "\n").replace("_", " ")
+    with pytest.raises(EnvdiffError, match=f"line {line}: the row .* is the total"):
+        read(content, "B:number")
+    assert len(read(None, "B:number", totals="keep")[0]) == len(rows.split())
+
+
+def test_a_name_that_holds_the_word_total_may_fit_by_chance(read):
+    content = "A,B\nx,2\nPaste Total,2\ny,40\nPaste Total,9\nz,30\nPaste Total,1\n"
+    assert read(content, "A:text B:number")[1] == [2, 2, 40, 9, 30, 1]
+
+
+@pytest.mark.parametrize(
+    ("type_", "files", "expected"),
+    [
+        ("number", ["1.200 3,5", "1.200"], [1200, 3.5, 1200]),
+        ("number", ["1.200 3,5", "2.5"], [1200, 3.5, 2.5]),
+        ("number", ["1.200 3,5", "1.200 2.5"], "ambiguous"),
+        ("date", ["01/02/2025", "13/02/2025"], [date(2025, 2, 1), date(2025, 2, 13)]),
+        ("date", ["01/02/2025 13/02/2025", "01/02/2025 02/13/2025"], "ambiguous"),
+    ],
+)
+def test_the_files_of_a_pattern_are_judged_together(read, tmp_path, type_, files, expected):
+    for number, cells in enumerate(files):
+        (tmp_path / f"{number}.tsv").write_text(column(*cells.split(), separator="\t"))
+    if isinstance(expected, list):
+        assert read(None, f"X:{type_}", "*.tsv") == [expected]
+    else:
+        with pytest.raises(EnvdiffError, match=f"`0.tsv`, line 2.*{expected}"):
+            read(None, f"X:{type_}", "*.tsv")
+
+
+def test_a_folder_of_parquet_files_is_one_table(read, tmp_path):
+    parts = {"store=a%2Fb": [1, 2], "store=__HIVE_DEFAULT_PARTITION__": ["3,5"], "store=x": [None], "_temporary": [9]}
+    for name, values in parts.items():
+        (folder := tmp_path / "[s]" / "year=2026" / name).mkdir(parents=True)
+        pq.write_table(pa.table({"X": values}), folder / "part.parquet")
+    expected = [[2026] * 4, ["", "a/b", "a/b", "x"], [3.5, 1, 2, 0]]
+    assert read(None, "Year:number Store:text? X:number?", "[s]") == expected
+    assert read(None, "Store:text", "[s]/*/store=x/*.parquet") == [["x"]]
+
+
+def test_parquet_types_as_text_and_in_zones(read):
+    key, midnight = uuid.UUID(int=2**100 + 5), datetime(2026, 7, 1, tzinfo=ZoneInfo("Europe/Paris"))
+    content = {
+        "Key": pa.array([key.bytes], pa.uuid()),
+        "Huge": pa.array([Decimal(10**40 + 1)], pa.decimal256(50, 0)),
+        "Single": pa.array([0.1], pa.float32()),
+        "At": pa.array([datetime(2026, 1, 1, 8, 30, 10)], pa.timestamp("ns")),
+        "Paris": pa.array([midnight], pa.timestamp("ns", "Europe/Paris")),
+        "Number": [20260131],
+        "price": [1],
+        "Price": [2],
+    }
+    found = read(content, "Key:text Huge:text Single:text At:text Paris:date Number:date", "t.parquet")
+    texts = [str(key), str(10**40 + 1), "0.1", "2026-01-01 08:30:10"]
+    assert [cell for [cell] in found] == [*texts, date(2026, 7, 1), date(2026, 1, 31)]
+    with pytest.raises(EnvdiffError, match="`price` and `Price`"):
+        read(None, "Price:number", "t.parquet")
+
+
+def test_is_missing_tells_the_cells_that_were_empty(tmp_path):
+    (tmp_path / "t.csv").write_text("A,B,C\nx,0,1\n,,\n\ny, ,1\n,,\n")
+    script = 'read "t.csv" as T with\n  A : text?\n  B : number?\n'
+    result = envdiff.run(script + "T.B = if isMissing(T.B) then 9 else T.B\nT.Gone = isMissing(T.A)", data=tmp_path)
+    assert result.table("T") == {"A": ["x", "", "y"], "B": [0, 9, 9], "Gone": [False, True, False]}
+    with pytest.raises(EnvdiffError, match="declares with `\\?`"):
+        envdiff.run(script + "  C : number\nT.Gone = isMissing(T.C)", data=tmp_path)

@@ -1,6 +1,7 @@
 """Written files read back to the same values, appear whole, and hold no formula."""
 
 import csv
+import signal
 import subprocess
 import sys
 from datetime import date
@@ -12,6 +13,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import envdiff
 from envdiff.base.errors import EnvdiffError, Source, Span
 from envdiff.base.spelling import FIRST_DAY, LAST_DAY
 from envdiff.base.values import Column, Type, scalar, text_column
@@ -35,6 +37,7 @@ TEXTS = [
     "é😀",
     "<r>x</r>",
     "_x0041_",
+    "_x0041_x0042_",
     "{=1}",
 ]
 ONE = {"A": scalar(Type.NUMBER, 1)}
@@ -50,7 +53,7 @@ def assert_reads_back(folder, name, columns):
     assert write(folder, name, columns) == [folder / name]
     fields = [Field(label, column.type, column.type is Type.TEXT, SPAN) for label, column in columns.items()]
     for column, back in zip(columns.values(), read_table(folder, name, fields, [], SPAN), strict=True):
-        assert back.to_numpy().tolist() == column.to_numpy().tolist()
+        assert back.column.to_numpy().tolist() == column.to_numpy().tolist()
 
 
 @pytest.mark.parametrize("name", NAMES)
@@ -91,7 +94,10 @@ def test_other_programs_see_text_and_types(tmp_path):
     for name in NAMES:
         write(tmp_path, name, columns)
     with open(tmp_path / "t.csv", newline="") as stream:
-        assert list(csv.reader(stream))[1:] == [[f"'{text}", "-2", "1971-01-01"] for text in FORMULAS]
+        assert list(csv.reader(stream))[1:] == [
+            [text if text[-2:] in ("+1", "-1") and len(text) == 2 else f"'{text}", "-2", "1971-01-01"]
+            for text in FORMULAS
+        ]
     assert pq.read_table(tmp_path / "t.parquet").to_pylist()[0] == {"T": "=1+1", "N": -2.0, "D": date(1971, 1, 1)}
     row = openpyxl.load_workbook(tmp_path / "t.xlsx").active[2]
     assert (row[0].value, [cell.data_type for cell in row]) == ("=1+1", ["s", "n", "d"])
@@ -115,7 +121,7 @@ def test_a_file_keeps_its_permissions(tmp_path):
 def test_a_full_disk_leaves_the_old_files_and_no_dataframe_library_is_needed(tmp_path):
     script = f"""
 import resource, sys
-sys.modules.update(pandas=None, pyarrow=None, polars=None)
+sys.modules.update(pandas=None, polars=None)
 from pathlib import Path
 import numpy as np
 from envdiff.base.errors import EnvdiffError
@@ -132,7 +138,7 @@ for name in {NAMES}:
     try:
         writes.commit()
     except EnvdiffError as error:
-        print(error, *read_table(Path(), name, [Field("A", Type.TEXT, False, None)], [], None)[0].words)
+        print(error, *read_table(Path(), name, [Field("A", Type.TEXT, False, None)], [], None)[0].column.words)
 """
     done = subprocess.run([sys.executable, "-B", "-c", script], cwd=tmp_path, capture_output=True, text=True)
     assert done.stdout.splitlines() == [f"`{name}` cannot be written: File too large. old" for name in NAMES], (
@@ -168,3 +174,47 @@ def test_impossible_paths_are_refused_at_once(tmp_path, path, message):
 def test_a_workbook_never_cuts_a_table_short(tmp_path, column):
     with pytest.raises(EnvdiffError, match="CSV or Parquet"):
         write(tmp_path, "t.xlsx", {"A": column})
+
+
+def test_order_sheets_and_gaps(tmp_path):
+    script = """
+write T as "t.xlsx" sheet: "Down" with
+  X = T.X
+  order by T.X desc
+write T as "t.xlsx" sheet: "Up" with
+  Y = T.X
+  order by T.X
+"""
+    envdiff.run(script, inputs={"T": {"X": [2, 3, 1]}}, data=tmp_path)
+    sheets = {sheet.title: [cell for (cell,) in sheet.values] for sheet in openpyxl.load_workbook(tmp_path / "t.xlsx")}
+    assert sheets == {"Down": ["X", 3, 2, 1], "Up": ["Y", 1, 2, 3]}
+    with pytest.raises(EnvdiffError, match="already written on line 2"):
+        envdiff.run(script.replace("Up", "down"), inputs={"T": {"X": [1]}}, data=tmp_path)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_a_gap_reads_back_as_missing(tmp_path, name):
+    writes = PendingWrites(tmp_path)
+    writes.add(name, {"A": Column(Type.NUMBER, np.arange(3))}, SPAN, gaps={"A": np.array([False, True, False])})
+    writes.commit()
+    [back] = read_table(tmp_path, name, [Field("A", Type.NUMBER, True, SPAN)], [], SPAN)
+    assert back.missing.values.tolist() == [False, True, False]
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_a_lone_surrogate_is_refused(tmp_path, name):
+    with pytest.raises(EnvdiffError, match="lone surrogate"):
+        write(tmp_path, name, {"A": text_column(["a\ud800"])})
+    assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
+def test_a_write_that_is_stopped_leaves_nothing(tmp_path, number):
+    script = f"""
+import signal
+from envdiff.base.drafts import drafted
+with drafted("a.csv"), drafted("b.csv"):
+    signal.raise_signal({int(number)})
+"""
+    assert subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True).returncode == -number
+    assert list(tmp_path.iterdir()) == []

@@ -81,7 +81,7 @@ def test_load_and_vars(repl):
 
 def test_help(repl):
     assert all(name in repl(":help")[1] for name in reference.COMMANDS)
-    assert re.findall(r"^\w+\.poisson", repl(":help poisson")[1], re.M) == ["loglikelihood.poisson", "random.poisson"]
+    assert re.findall(r"^\w+\.weibull", repl(":help weibull")[1], re.M)[-1] == "random.weibull"
     assert "Rent: number" in repl(SHOPS + ":help shops")[1]
 
 
@@ -166,7 +166,7 @@ def test_enter_runs_or_indents(text, indentation):
         ("show hi", ["histogram"]),
         ("autodiff Shops lear", ["learningRate:"]),
         ("autodiff Shops with\n  params slope auto\n  return slo", ["slope"]),
-        (":re", [":reset"]),
+        (":re", [":read", ":reset"]),
         ('x = "sqr', []),
     ],
 )
@@ -223,3 +223,18 @@ def test_on_a_terminal(tmp_path):
         child.read()
     assert child.exitstatus == 0
     assert "+loop 2\n+  w = w + 1\n" in (tmp_path / "envdiff" / "history").read_text()
+
+
+def test_a_proposed_read_loads_the_file_and_describe_sums_it_up(repl, tmp_path):
+    (tmp_path / "my shop.csv").write_text(
+        "Report, 2026\nZip;Unit price;On;if\n007;1,5;13/02/2026;yes\n120;;01/03/2026;no\n"
+    )
+    proposal = repl(":read my shop.csv", f"repl --data {tmp_path}")[1]
+    declared = ["Zip : text", '"Unit price" as UnitPrice : number?', "On : date"]
+    assert proposal.splitlines()[:4] == ['read "my shop.csv" as MyShop with', *(f"  {each}" for each in declared)]
+    assert cells(repl(f"{proposal}\n:describe myshop", f"repl --data {tmp_path}")[1])[-4:] == [
+        ["Zip", "text", "2", "007", "120"],
+        ["UnitPrice", "number", "1", "2", "0", "0.75", "1.5"],
+        ["On", "date", "2", "2026-02-13", "2026-03-01"],
+        ["If", "boolean", "2"],
+    ]

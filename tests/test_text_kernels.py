@@ -30,6 +30,8 @@ substr(T.A, T.K); substr(T.A, T.K, 2); substr(T.A, 1, 0); concat(T.A, "/", T.Id)
 T.A == T.B; T.A != "ab"; T.A < T.Id; "a" >= T.A; text(T.X); text(round(T.X)); text(T.D); text(week(T.D))
 text(T.X, "0.00"); text(T.X, "#,##0.0#"); text(T.X, "$000"); text(T.X, "0.#%"); text(T.D, "d MMM yyyy")
 parseNumber(text(T.X)); parseNumber(" +\\{strlen(T.A)}.e\\{substr(T.Id, -1)} "); parseNumber(substr(T.Id, 4))
+~T.A; T.A ~~ T.B; T.B !~ "ss"; indexOf(T.A, "a"); indexOf(T.A, T.B); field(T.A, "a", 1); field(T.Id, "-", T.K)
+padLeft(T.A, "é", 6); padLeft(T.A, "xy", 9); isNumber(T.A); isNumber(text(T.X))
 parseNumber(if T.K > 2 then "nan" else text(T.X)); substr(T.A, T.K / 2); text(T.X, "none")
 """
 

@@ -14,10 +14,13 @@ import pyarrow.compute as pc
 
 from envdiff.base.arrays import Array
 from envdiff.base.errors import EnvdiffError
+from envdiff.base.machine import available_cores
 
 Arrow: TypeAlias = Any  # an array, whole or in chunks
 TEXT = pa.large_string()  # plain strings stop at 2 GB for an array
 _SAMPLE = 1 << 12
+
+pa.set_cpu_count(min(pa.cpu_count(), available_cores()))
 
 
 def from_numpy(values: Array) -> Arrow:
@@ -27,14 +30,16 @@ def from_numpy(values: Array) -> Arrow:
 
 
 def to_numpy(array: Arrow, null: Any = 0) -> Array:
-    """Numbers or booleans, with no copy if they are in one piece and none is null."""
+    """Numbers, booleans or dates, with no copy if they are in one piece and none is null."""
     if pa.types.is_boolean(array.type):
         return to_numpy(array.cast(pa.uint8()), null).view(bool)
     kind = "f" if pa.types.is_floating(array.type) else "u" if pa.types.is_unsigned_integer(array.type) else "i"
     dtype = np.dtype(f"{kind}{array.type.bit_width // 8}")
     if not len(array):
         return np.zeros(0, dtype)
-    array = whole(array.fill_null(from_numpy(np.array([null], dtype))[0]) if array.null_count else array)
+    array = whole(
+        array.fill_null(from_numpy(np.array([null], dtype)).view(array.type)[0]) if array.null_count else array
+    )
     return np.frombuffer(array.buffers()[1], dtype, len(array), array.offset * dtype.itemsize)
 
 
@@ -58,19 +63,49 @@ def literal(text: str) -> Any:
     return from_strings([text])[0]
 
 
+def literal_of(data: Any) -> Any:
+    """A buffer of UTF-8 as one text."""
+    return pa.Array.from_buffers(TEXT, 1, [None, pa.py_buffer(np.array([0, len(data)], np.int64)), data])[0]
+
+
 def joined(*parts: Arrow | str, separator: str = "") -> Arrow:
     """Texts end to end, line by line."""
     return pc.binary_join_element_wise(*(literal(p) if isinstance(p, str) else p for p in (*parts, separator)))
 
 
-def utf8(texts: Arrow) -> Array:
-    """The bytes of all the texts, end to end."""
+def where(condition: Array, values: Arrow) -> Arrow:
+    """Null where the condition fails."""
+    return values if condition.all() else pc.if_else(from_numpy(condition), values, pa.nulls(1, values.type)[0])
+
+
+def _ends_and_bytes(texts: Arrow) -> tuple[Array, Array]:
     texts = whole(texts)
     if not len(texts):
-        return np.zeros(0, np.uint8)
+        return np.zeros(1, np.int64), np.zeros(0, np.uint8)
     _, ends, data = texts.buffers()
-    first, last = np.frombuffer(ends, np.int64, len(texts) + 1, 8 * texts.offset)[[0, -1]]
-    return np.frombuffer(data or b"", np.uint8, last - first, first)
+    return np.frombuffer(ends, np.int64, len(texts) + 1, 8 * texts.offset), np.frombuffer(data or b"", np.uint8)
+
+
+def utf8(texts: Arrow) -> Array:
+    """The bytes of all the texts, end to end."""
+    ends, data = _ends_and_bytes(texts)
+    return data[ends[0] : ends[-1]]
+
+
+def has_byte(texts: Arrow, byte: bytes) -> bool:
+    return bool((utf8(texts) == byte[0]).any())
+
+
+def first_bytes(texts: Arrow) -> Array:
+    """0 for an empty text."""
+    ends, data = _ends_and_bytes(texts)
+    return data.take(ends[:-1], mode="clip") * (ends[1:] > ends[:-1]) if len(data) else np.zeros(len(texts), np.uint8)
+
+
+def last_bytes(texts: Arrow) -> Array:
+    """Of texts that are not empty."""
+    ends, data = _ends_and_bytes(texts)
+    return data.take(ends[1:] - 1)
 
 
 def lengths(texts: Any) -> Array:

@@ -28,7 +28,7 @@ def require_memory(size: float, what: str, span: Span | None) -> None:
         )
 
 
-def require_lines(count: float, table: str, span: Span) -> None:
+def require_lines(count: float, table: str, span: Span | None) -> None:
     """Refuses a table that leaves no room to compute a column or two."""
     if count > TABLE_LINES:
         raise EnvdiffError(

@@ -2,30 +2,29 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 from envdiff.check import tree
+from envdiff.data.files import PendingWrites, read_table
 from envdiff.evaluate.columns import Columns
-from envdiff.evaluate.tiles import labelled
+from envdiff.evaluate.tiles import _tile_items, sort_keys
+from envdiff.tables.keys import ordering
 from envdiff.tables.schema import Table
-
-if TYPE_CHECKING:
-    from envdiff.data.files import PendingWrites
 
 
 def read(evaluator: Columns, table: Table, form: tree.Given | tree.File) -> None:
     store = evaluator.store
-    if isinstance(form, tree.Given):
-        store.add_table(table, form.size)
-        store.columns |= form.columns
-        return
-    from envdiff.data import files
-
-    path, fields = evaluator.scalar(form.path), list(form.fields.values())
-    columns = files.read_table(evaluator.context.data, path, fields, form.options, form.path.span)
-    store.add_table(table, len(columns[0]))
-    store.columns.update(zip(form.fields, columns, strict=True))
+    if isinstance(form, tree.File):
+        path, fields = evaluator.scalar(form.path), list(form.fields.values())
+        loaded = read_table(evaluator.context.data, path, fields, form.options, form.path.span, store.headers_read)
+        form = tree.Given(len(loaded[0].column), form.columns(loaded))
+    store.add_table(table, form.size)
+    store.columns |= form.columns
 
 
 def write(evaluator: Columns, statement: tree.Write, pending: PendingWrites) -> None:
-    pending.add(evaluator.scalar(statement.path), labelled(evaluator, statement.items, statement.table), statement.span)
+    items = _tile_items(evaluator, statement.items, statement.table)
+    if keys := sort_keys(evaluator, statement.order, statement.table):
+        lines = ordering(keys)
+        items = [item.take(lines) for item in items]
+    columns = {item.label: item.column for item in items}
+    gaps = {item.label: item.gaps for item in items if item.gaps is not None}
+    pending.add(evaluator.scalar(statement.path), columns, statement.span, statement.options, gaps)

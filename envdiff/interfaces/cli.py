@@ -205,6 +205,8 @@ def _write_data(result: Result, format_: str, screen: Screen) -> None:
     for fit in result.fits:
         for message in fit.warnings:
             screen.warn(f"autodiff {fit.table} (line {fit.line}): {message}")
+    for message in (message for tile in result.tiles for message in tile.warnings):
+        screen.warn(message)
     (write_json if format_ == "json" else write_csv)(result.outputs, sys.stdout)
     screen.tell_files(result)
 

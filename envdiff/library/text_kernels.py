@@ -16,7 +16,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from envdiff.base import limits
-from envdiff.base.arrow import TEXT, Arrow, from_numpy, joined, lengths, literal, to_numpy, utf8
+from envdiff.base.arrow import TEXT, Arrow, from_numpy, joined, lengths, literal, to_numpy, utf8, where
 from envdiff.base.spelling import NUMBER, SPACES
 from envdiff.base.values import Array, Column, Type
 from envdiff.library.elementary import WHOLE_FLOATS, nearest_product
@@ -42,11 +42,6 @@ def arrow_of(column: Column) -> Any:
     return array[0] if column.is_scalar else array
 
 
-def where(condition: Array, values: Arrow) -> Arrow:
-    """Null where the condition fails."""
-    return values if condition.all() else pc.if_else(from_numpy(condition), values, pa.nulls(1, values.type)[0])
-
-
 def _on_arrow(compute: Callable[..., Any], columns: int | None = 1) -> Kernel:
     return Kernel(lambda *given: compute(*(arrow_of(x) if isinstance(x, Column) else x for x in given)), columns)
 
@@ -60,6 +55,44 @@ def _recased(on_ascii: Callable[[Arrow], Arrow], on_string: Callable[[str], str]
         return None
     recased = on_string(utf8(joined(texts, "\0"))[:-1].tobytes().decode())
     return pc.split_pattern(literal(recased), "\0").values
+
+
+def _upper(texts: Any) -> Any:
+    return (
+        literal(texts.as_py().upper()) if isinstance(texts, pa.Scalar) else _recased(pc.ascii_upper, str.upper, texts)
+    )
+
+
+def _caseless(compare: Callable[..., Arrow], *texts: Any) -> Arrow | None:
+    one, other = map(_upper, texts)
+    return None if one is None or other is None else compare(one, other)
+
+
+def _index_of(texts: Arrow, part: str) -> Arrow | None:
+    if not part:
+        return None
+    before = pc.utf8_length(pc.list_element(pc.split_pattern(texts, part, max_splits=1), _integer(0)))
+    return pc.if_else(pc.match_substring(texts, part), before, _integer(-1))
+
+
+def _field(texts: Arrow, separator: str, index: float) -> Arrow | None:
+    if not (separator and index.is_integer() and 0 <= index < 2**31):
+        return None
+    parts = pc.split_pattern(texts, separator, max_splits=int(index) + 1)
+    ends = to_numpy(parts.offsets).astype(np.int64)
+    return parts.values.take(where(ends[:-1] + index < ends[1:], from_numpy(ends[:-1] + int(index)))).fill_null(
+        literal("")
+    )
+
+
+def _pad_left(texts: Arrow, padding: str, length: float) -> Arrow | None:
+    if len(padding) != 1 or not length.is_integer() or not 0 <= length <= limits.TEXT_CHARACTERS:
+        return None
+    return pc.utf8_lpad(texts, int(length), padding) if _is_affordable(np.maximum(lengths(texts), length)) else None
+
+
+def _integer(value: int) -> Any:
+    return from_numpy(np.array([value], np.int64))[0]
 
 
 def _is_affordable(sizes: Array) -> bool:
@@ -158,7 +191,16 @@ KERNELS = {
     "max": _on_arrow(pc.max_element_wise, None),
     "concat": _on_arrow(_concat, None),
     "lowercase": _on_arrow(functools.partial(_recased, pc.ascii_lower, str.lower)),
-    "uppercase": _on_arrow(functools.partial(_recased, pc.ascii_upper, str.upper)),
+    "uppercase": _on_arrow(_upper),
+    "~": _on_arrow(_upper),
+    "~~": _on_arrow(functools.partial(_caseless, pc.equal), None),
+    "!~": _on_arrow(functools.partial(_caseless, pc.not_equal), None),
+    "indexOf": _on_arrow(_index_of),
+    "field": _on_arrow(_field),
+    "padLeft": _on_arrow(_pad_left),
+    "isNumber": _on_arrow(
+        lambda texts: pc.is_finite(parsed_numbers(texts)).fill_null(from_numpy(np.zeros(1, bool))[0])
+    ),
     "trim": _on_arrow(lambda texts: pc.utf8_trim(texts, SPACES)),
     "contains": _on_arrow(pc.match_substring),
     "startsWith": _on_arrow(pc.starts_with),

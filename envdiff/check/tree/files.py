@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from envdiff.base.errors import Span
 from envdiff.base.values import Column
 from envdiff.check.tree.expressions import Expression
 from envdiff.check.tree.tiles import Item
+from envdiff.data.cells.loading import Loaded
+from envdiff.data.files import Field, Option
 from envdiff.tables.schema import Table, Variable
-
-if TYPE_CHECKING:
-    from envdiff.data.files import Field, Option
 
 
 class Given(NamedTuple):
@@ -23,6 +23,12 @@ class File(NamedTuple):
     path: Expression
     options: tuple[Option, ...]
     fields: dict[Variable, Field]
+    marks: dict[Variable, Variable]  # for each column with `?`, the one that tells its missing cells
+
+    def columns(self, loaded: Sequence[Loaded]) -> dict[Variable, Column]:
+        read = dict(zip(self.fields, loaded, strict=True))
+        marks = {self.marks[variable]: each.missing for variable, each in read.items() if each.missing is not None}
+        return {variable: each.column for variable, each in read.items()} | marks
 
 
 class Write(NamedTuple):
@@ -30,3 +36,5 @@ class Write(NamedTuple):
     path: Expression
     table: Table
     items: tuple[Item, ...]
+    options: tuple[Option, ...]
+    order: tuple[tuple[Expression, bool], ...]  # each key, and whether it descends

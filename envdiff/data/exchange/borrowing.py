@@ -33,7 +33,7 @@ def is_borrowed(array: object) -> bool:
 
 
 def owned(column: Column) -> Column:
-    return column.holding(column.values.copy()) if is_borrowed(column.values) else column
+    return column.moved(np.copy) if is_borrowed(column.held) else column
 
 
 def give_back(store: Store, outputs: Sequence[Tile | Fit]) -> list[Tile | Fit]:

@@ -1,16 +1,16 @@
-"""Finds the columns of a dict or a data frame. Who passes a frame has loaded its library, and needs no other."""
+"""Finds the columns of a dict or a data frame, each as NumPy values, an Arrow array or a list of objects."""
 
 from __future__ import annotations
 
 import sys
 from collections.abc import Mapping, Sequence
-from types import ModuleType
 from typing import Any
 
 import numpy as np
 
 from envdiff.base.errors import EnvdiffError
-from envdiff.data.exchange.cells import TYPES_CURE, Cells, Unfit, from_array, from_codes, from_objects
+from envdiff.data.cells.request import BadCell, Masked, unsupported
+from envdiff.data.exchange.borrowing import borrowed
 
 
 def columns_of(name: str, value: Any) -> list[tuple[Any, Any]] | None:
@@ -27,9 +27,14 @@ def columns_of(name: str, value: Any) -> list[tuple[Any, Any]] | None:
         return [(column.name, column) for column in value.get_columns()]
     if _is(value, "polars", "LazyFrame"):
         raise EnvdiffError(f"The input `{name}` is a LazyFrame. Call `.collect()` on it first.")
-    if _speaks_arrow(value) and not _is(value, "pandas", "Series", "Index") and not _is(value, "polars", "Series"):
-        return _arrow().columns_of(name, value)
-    return None
+    if not _speaks_arrow(value) or _is(value, "pandas", "Series", "Index") or _is(value, "polars", "Series"):
+        return None
+    try:
+        lines = _chunked(value)
+    except Exception as error:  # the stream runs its producer's code, which may raise anything
+        raise EnvdiffError(f"The input `{name}` cannot be read as Arrow data: {error}") from error
+    is_table = sys.modules["pyarrow"].types.is_struct(lines.type)
+    return list(zip((field.name for field in lines.type), lines.flatten(), strict=True)) if is_table else None
 
 
 def is_column(value: Any) -> bool:
@@ -39,62 +44,54 @@ def is_column(value: Any) -> bool:
     return isinstance(value, Sequence) or (is_array and hasattr(value, "__len__"))
 
 
-def cells_of(values: Any) -> Cells:
-    if isinstance(values, np.ndarray):
-        is_masked = type(values) is not np.ndarray and isinstance(values, np.ma.MaskedArray)  # `np.ma` loads slowly
-        return from_array(np.asarray(values), np.ma.getmaskarray(values) if is_masked else None)
-    if _is(values, "pandas", "Series", "Index"):
-        return _from_pandas(values)
+def cells_of(values: Any, copy: bool) -> Any:
+    """They share the caller's memory, unless `copy` is set."""
     if _is(values, "pandas.api.extensions", "ExtensionArray"):
-        return _from_pandas(sys.modules["pandas"].Series(values))
-    if _is(values, "polars", "Series"):
-        return _from_polars(values)
+        values = sys.modules["pandas"].Series(values)
+    if _is(values, "pandas", "Series", "Index"):
+        dtype = values.dtype
+        kind = dtype.categories.dtype if dtype.name == "category" else dtype
+        if isinstance(dtype, np.dtype) or kind == np.dtype(object) or dtype.name.startswith("Sparse"):
+            return _from_numpy(values.to_numpy(), copy)
+        if getattr(dtype, "storage", "") == "python":  # such strings may not be valid Unicode
+            return values.tolist()
+        import pyarrow
+
+        values = pyarrow.array(values)
+    elif _is(values, "polars", "Series"):
+        if str(values.dtype) in ("Object", "Int128", "UInt128"):  # which Arrow lacks
+            return values.to_list()
+        if (values.dtype.is_float() or values.dtype.is_integer()) and not values.null_count():
+            return _from_numpy(values.to_numpy(), copy)
     if _speaks_arrow(values):
-        return _arrow().cells_of(values)
-    if isinstance(values, Sequence):
-        return from_objects(values if isinstance(values, list) else list(values))
-    return from_array(np.asarray(values))
-
-
-def _from_pandas(series: Any) -> Cells:
-    dtype = series.dtype
-    if isinstance(dtype, np.dtype):
-        return from_array(series.to_numpy())
-    if dtype.kind in "biuf" and hasattr(dtype, "numpy_dtype"):
-        return from_array(
-            series.to_numpy(dtype.numpy_dtype, na_value=dtype.numpy_dtype.type(0)), np.array(series.isna())
+        lines, arrow = _chunked(values), sys.modules["pyarrow"]
+        return (
+            arrow.chunked_array([arrow.concat_arrays([each]) for each in lines.chunks], lines.type) if copy else lines
         )
-    if dtype.name == "category":
-        return from_codes(series.array.codes, dtype.categories.to_numpy())
-    try:
-        codes, distinct = series.factorize()
-    except (TypeError, NotImplementedError):
-        raise Unfit(f"the unsupported type `{dtype}`", TYPES_CURE) from None
-    return from_codes(codes, distinct.to_numpy(object))
+    return list(values) if isinstance(values, Sequence) else _from_numpy(values, copy)
 
 
-def _from_polars(series: Any) -> Cells:
-    polars, dtype = sys.modules["polars"], series.dtype
-    if dtype in (polars.String, polars.Categorical, polars.Enum):
-        lines, texts = series.to_frame().lazy(), polars.first()  # lazily, Polars uses all cores
-        distinct = lines.unique().drop_nulls().collect().to_series().cast(polars.String)
-        codes = lines.select(texts.cast(polars.Enum(distinct)).to_physical().cast(polars.Int32).fill_null(-1))
-        return from_codes(codes.collect().to_series().to_numpy(), distinct.to_numpy())
-    if dtype == polars.Datetime:
-        series = series.dt.replace_time_zone(None)  # midnight is that of the column's own zone
-    if dtype in (polars.Date, polars.Datetime) or dtype.is_float():
-        return from_array(series.to_numpy())  # a null becomes NaT or NaN
-    if dtype in (polars.Int128, polars.UInt128) or not (dtype.is_integer() or dtype == polars.Boolean):
-        return from_objects(series.to_list())
-    return from_array(series.fill_null(strategy="zero").to_numpy(), series.is_null().to_numpy())
+def _from_numpy(values: Any, copy: bool) -> Any:
+    is_masked = type(values) is not np.ndarray and isinstance(values, np.ma.MaskedArray)  # `np.ma` loads slowly
+    array, missing = np.asarray(values), np.ma.getmaskarray(values).copy() if is_masked else None
+    if array.ndim != 1:
+        return BadCell(None, f"it has {array.ndim} dimensions. Give each of its columns a name of its own.")
+    if array.dtype.kind in "OUT":
+        return (values if is_masked else array).tolist()
+    if array.dtype.kind not in "biufM":
+        return unsupported(str(array.dtype), array.dtype.kind == "m")
+    is_odd_float = array.dtype.kind == "f" and array.itemsize not in (4, 8)
+    with np.errstate(all="ignore"):
+        array = np.require(array, np.float64 if is_odd_float else array.dtype.newbyteorder("="), ["C", "A"])
+    return Masked(array.copy() if copy else borrowed(array), missing)
 
 
-def _arrow() -> ModuleType:
-    try:
-        from envdiff.data.exchange import arrow
-    except ImportError:
-        raise EnvdiffError("An input is Arrow data, which needs pyarrow: `pip install pyarrow`.") from None
-    return arrow
+def _chunked(values: Any) -> Any:
+    import pyarrow
+
+    if isinstance(values, pyarrow.ChunkedArray):
+        return values
+    return pyarrow.chunked_array(values if hasattr(values, "__arrow_c_stream__") else [pyarrow.array(values)])
 
 
 def _is(value: Any, library: str, *classes: str) -> bool:

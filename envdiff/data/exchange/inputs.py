@@ -2,15 +2,23 @@
 
 from __future__ import annotations
 
+import math
+import re
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import NamedTuple
+from datetime import date
+from functools import cached_property
+from typing import Any
 
-import numpy as np
-
-from envdiff.base.errors import EnvdiffError, Span, suggest
-from envdiff.base.spelling import quote
-from envdiff.base.values import CALENDAR_TYPES, Array, Column, Type, chosen, scalar, zero
-from envdiff.data.exchange.unspelling import from_days, unspell
+from envdiff.base.errors import EnvdiffError, Span
+from envdiff.base.spelling import NUMBER
+from envdiff.base.values import Column, Type, scalar
+from envdiff.data.cells import headers, objects, stored
+from envdiff.data.cells.loading import Loaded, load
+from envdiff.data.cells.request import BadCell, Field, Masked, Part, Request, Settings
+from envdiff.data.exchange.borrowing import borrowed
 
 
 class Typed(str):
@@ -25,55 +33,120 @@ class Guess(Column):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Patchy(Column):
-    """A column with gaps, which `converted` fills with the zero of the declared type."""
-
-    missing: Array | None = None
-
-
-class InputTable(NamedTuple):
+class InputTable:
     name: str
     size: int
-    columns: dict[str, Column]
-    problems: dict[str, str]  # for each column that cannot be used, the message for a script that uses it
-    patchy: dict[str, Column]  # those of them whose only fault is a missing value
+    headers: Sequence[str]
+    cells: Sequence[Any]  # for each header: `Masked`, an Arrow array, a list, or the `BadCell` that it is
 
-    def column(self, header: str, name: str, is_optional: bool, span: Span) -> Column:
-        """The column that stands in for a field of a `read`, to be `converted` next."""
-        headers = {name_key(each): each for each in (*self.columns, *self.problems)}
-        found = headers.get(name_key(header), headers.get(name_key(name)))
-        if found is None:
-            hint = suggest(header, headers.values())
-            raise EnvdiffError(f"The input `{self.name}` has no column `{header}`.{hint}", span)
-        if is_optional and found in self.patchy:
-            return self.patchy[found]
-        if found in self.problems:
-            raise EnvdiffError(self.problems[found], span)
-        return self.columns[found]
+    def header_for(self, header: str, name: str) -> str:
+        """A frame may have a column under the name that the script gives it, instead of its header in the file."""
+        return name if headers.key(header) not in self._keys and headers.key(name) in self._keys else header
+
+    @cached_property
+    def _keys(self) -> set[str]:
+        return set(map(headers.key, self.headers))
+
+    def read(self, fields: Sequence[Field], settings: Settings, span: Span | None) -> list[Loaded]:
+        """As a `read` takes a file with the same cells."""
+        request = Request(f"The input `{self.name}`", fields, settings, span)
+        return self._load(request, headers.positions(request, self.headers))
+
+    def _load(self, request: Request, positions: Sequence[int]) -> list[Loaded]:
+        columns = []
+        for field, cells in zip(request.fields, map(self.cells.__getitem__, positions), strict=True):
+            try:
+                if isinstance(cells, BadCell):
+                    raise cells
+                columns.append(objects.cells_of(cells, field.type) if isinstance(cells, list) else cells)
+            except BadCell as bad:
+                raise request.error(bad.problem, _place(bad.line), field) from None
+        loaded = load(request, [Part(request, self.size, columns, _place, is_borrowed=True)])
+        return [
+            each if each.column.held.flags.owndata else each._replace(column=each.column.moved(borrowed))
+            for each in loaded
+        ]
+
+    @cached_property
+    def _undeclared(self) -> dict[str, Column | str]:
+        """Each column as the type of its cells, or else the message for a script that uses it."""
+        found: dict[str, Column | str] = {}
+        names = [header.strip().lower() for header in self.headers]
+        counts = Counter(names)
+        for position, (header, cells) in enumerate(zip(self.headers, self.cells, strict=True)):
+            field = Field(header.strip(), Type.NUMBER, False, None)
+            request = Request(f"The input `{self.name}`", [field], Settings(totals="keep"), None)
+            try:
+                if counts[names[position]] > 1:
+                    twins = [each for each, name in zip(self.headers, names, strict=True) if name == names[position]]
+                    raise BadCell(None, headers.repeated(twins))
+                typed = request._replace(fields=[field._replace(type=_natural_type(cells))])
+                found[field.header] = self._load(typed, [position])[0].column
+            except BadCell as bad:
+                found[field.header] = request.error(bad.problem, _place(bad.line), field).message
+            except EnvdiffError as error:
+                found[field.header] = error.message
+        return found
+
+    @property
+    def columns(self) -> dict[str, Column]:
+        return {header: each for header, each in self._undeclared.items() if isinstance(each, Column)}
+
+    @property
+    def problems(self) -> dict[str, str]:
+        return {header: each for header, each in self._undeclared.items() if isinstance(each, str)}
 
 
-def name_key(name: str) -> str:
-    return name.strip().lower()
+def _place(line: int | None) -> str:
+    return "" if line is None else f"line {line + 1}"
+
+
+def _natural_type(cells: Any) -> Type:
+    if isinstance(cells, BadCell):
+        raise cells
+    if isinstance(cells, list):
+        return objects.natural_type(cells)
+    if isinstance(cells, Masked):
+        return stored.TYPE_OF_KIND[cells.values.dtype.kind]
+    from envdiff.data.cells.unpacking import natural_type
+
+    return natural_type(cells.type)
+
+
+def one_value(value: Any, type_: Type | None, what: str, span: Span | None) -> Column:
+    """As the only cell of a column would be read. By default it keeps its type."""
+    if isinstance(value, str) and type_ in (None, Type.TEXT):
+        return scalar(Type.TEXT, str.__str__(value))
+    try:
+        type_ = type_ or objects.natural_type([value])
+        request = Request(what, [Field("", type_, False, span)], Settings(), span)
+        [loaded] = load(request, [Part(request, 1, [objects.cells_of([value], type_)], lambda _: "")])
+    except BadCell as bad:
+        raise EnvdiffError(f"{what}: {bad.problem}", span) from None
+    return scalar(type_, loaded.column.held[0])
+
+
+def guess(text: str, what: str) -> Guess:
+    """A number, a boolean or an ISO date if it is spelled as one, and else text."""
+    value, word = scalar(Type.TEXT, text), text.strip().lower()
+    if re.fullmatch(NUMBER, word) and math.isfinite(float(word)):
+        value = scalar(Type.NUMBER, float(word))
+    elif word in ("true", "false"):
+        value = scalar(Type.BOOLEAN, word == "true")
+    elif re.fullmatch("[0-9]{4}-[0-9]{2}-[0-9]{2}", word):
+        with suppress(ValueError):
+            value = one_value(date.fromisoformat(word), None, what, None)
+    return Guess(value.type, value.held, value.dictionary, text)
 
 
 def converted(column: Column, type_: Type, what: str, span: Span) -> Column:
-    """An input as the type that the script gives its name."""
-    if isinstance(column, Guess):
-        if (value := unspell(type_, column.spelling)) is None:
-            raise EnvdiffError(f'{what} is "{column.spelling}", but the script needs a {type_}.', span)
-        return scalar(type_, value)
-    missing = column.missing if isinstance(column, Patchy) else None
-    if column.values.size == 0 or (missing is not None and missing.all()):
-        return zero(type_).holding(np.zeros(column.values.shape, zero(type_).values.dtype))
-    if column.type is Type.DATE and type_ in (Type.WEEK, Type.MONTH):
-        column = Column(type_, np.asarray(from_days(type_, column.widened())))
-    elif column.type is Type.TEXT and type_ in CALENDAR_TYPES:
-        values = np.array([unspell(type_, word) for word in column.words], np.float64)[column.values]
-        if (wrong := np.flatnonzero(np.isnan(values) & (True if missing is None else ~missing))).size:
-            place = f"has {quote(column, wrong[0])} on line {wrong[0] + 1}" if values.ndim else f"is {quote(column)}"
-            example = quote(Column(type_, np.asarray(from_days(type_, 20468.0))))
-            raise EnvdiffError(f"{what} {place}, but the script needs a {type_} such as {example}.", span)
-        column = Column(type_, np.asarray(values))
-    elif column.type is not type_:
-        raise EnvdiffError(f"{what} is a {column.type}, but the script needs a {type_}.", span)
-    return column if missing is None else chosen(missing, zero(type_), column)
+    """A scalar input as the type that the script gives its name."""
+    if column.type is type_:
+        return Column(type_, column.held, column.dictionary)
+    is_calendar = bool(type_.traits.first_days)
+    if isinstance(column, Guess) and (is_calendar or type_ is Type.TEXT):
+        return one_value(column.spelling, type_, what, span)
+    if is_calendar and column.type in (Type.DATE, Type.TEXT):
+        return one_value(column.to_numpy().item(), type_, what, span)
+    given = f'"{column.spelling}"' if isinstance(column, Guess) else f"a {column.type}"
+    raise EnvdiffError(f"{what} is {given}, but the script needs a {type_}.", span)

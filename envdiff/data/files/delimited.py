@@ -1,64 +1,102 @@
-"""CSV and TSV, by the quickest of three ways that takes the file.
-
-1. DuckDB splits it and converts its numbers and dates, if they are all written as programs write them.
-2. DuckDB splits it, and the cells stay text for the full rules to judge.
-3. Python splits a file that is untidy, or names the line at fault.
-"""
+"""CSV and TSV. Arrow splits the rows, and leaves every cell as text."""
 
 from __future__ import annotations
 
 import gzip
 import math
-import re
+import zlib
+from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
-from envdiff.base.values import CALENDAR_TYPES, Type
-from envdiff.data.files import headers, numbers, paths
-from envdiff.data.files.cells import Cells, csv_scan, literal, load, load_rows
-from envdiff.data.files.request import Request
-from envdiff.data.files.rows import BLANK, Dialect, Row, find_header
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import csv
+
+from envdiff.base.arrow import TEXT, Arrow, literal_of, whole
+from envdiff.base.errors import EnvdiffError
+from envdiff.base.values import Array, Type
+from envdiff.data.cells import headers
+from envdiff.data.cells.request import Part, Request
+from envdiff.data.files import paths, rows
+from envdiff.data.files.dialects import LONGEST_ROW, Dialect, Row, find_header, ragged
+from envdiff.data.files.formulas import unprotected
 
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
+_STAND_IN = "\x1f"  # for a separator outside ASCII, which Arrow does not take
 
 
-def read(request: Request, database: Any) -> Cells:
-    text, is_utf8 = _decoded(request)
-    dialect, header = find_header(request, text)
+def read(request: Request, name: str, path: Path) -> Iterator[Part]:
+    dialect, header, width = _opened(request, name, path)
     positions = headers.positions(request, header.cells, f"line {header.line}")
-    favours_point = dialect.separator != ";"
-
-    with TemporaryDirectory() as scratch:
-        is_loaded = False
-        if _suits_duckdb(dialect):
-            path, skip = request.path, 1
-            if paths.is_compressed(request.name) or not is_utf8 or not _is_skippable(dialect, header):
-                path, skip = Path(scratch, "body.csv"), 0
-                path.write_text(dialect.below(header), "utf-8", "replace", newline="")
-            is_loaded = _load(database, _split(dialect, path, skip, header), request, positions, favours_point)
-        if not is_loaded:
-            rows = ([row.cells[position] for position in positions] for row in dialect.tightened().body(header))
-            load_rows(database, rows, len(positions))
+    columns, kept = _split(dialect, header, width)
+    has_quotes, has_apostrophes = b'"' in dialect.data, b"'" in dialect.data
+    separator, declared = dialect.separator, [columns[position] for position in positions]
+    del dialect
+    for at, field in enumerate(request.fields):
+        declared[at] = rows.empty_as_null(declared[at]) if has_quotes else declared[at]
+        declared[at] = unprotected(declared[at]) if has_apostrophes and field.type is Type.TEXT else declared[at]
+    first_rows = kept if len(kept) and kept[-1] >= len(kept) else None
 
     def place(line: int) -> str:
-        row = next(islice(dialect.tightened().rows(header.last_line), line, None), None)
+        every = _opened(request, name, path)[0].rows(header.last_line)
+        regular = (row for row in every if max(len(row.cells), 1) == width)
+        row = next(islice(regular, line if first_rows is None else first_rows[line], None), None)
         return f"line {row.line}" if row else f"row {line + 1} below the header"
 
-    return Cells(request, database, place, dialect.last_cells(), favours_point)
+    undeclared = [columns[position] for position in set(range(width)).difference(positions)]
+    yield Part(request, len(kept), declared, place, header.cells, undeclared, separator, has_footer=True)
 
 
-def _decoded(request: Request) -> tuple[str, bool]:
-    """The file's text, and whether it is known to be stored as UTF-8."""
-    from charset_normalizer import from_bytes
+def _opened(request: Request, name: str, path: Path) -> tuple[Dialect, Row, int]:
+    """The file with no space around its quotes, its header, and the number of cells in a row."""
+    dialect, header = find_header(
+        request, _in_utf8(request, _content(request, name, path)), paths.usual_separator(name)
+    )
+    data, separator = dialect.data, dialect.separator
+    has_quotes = request.settings.quotes and b'"' in data
+    if dialect.padded or (has_quotes and not _is_tight(data, header.end, separator)):
+        dialect = dialect.tightened(header.end)
+        if has_quotes and not _is_tight(dialect.data, header.end, separator):
+            all(dialect.rows(header.last_line, strict=True))  # raises where a quote is left open
+    first, width = next(dialect.head(header.last_line), header), len(header.cells)
+    ends_with_separator = len(first.cells) == width + 1 and not first.cells[-1].strip()
+    return dialect, header, width + ends_with_separator
 
-    data, encoding = _content(request), request.settings.encoding
-    if encoding:
+
+def _is_tight(data: bytes, start: int, separator: str) -> bool:
+    """Whether quotes are closed, with nothing around them. Arrow would take `"a"b` for `ab`, and read on to the end."""
+    ends = rf"\x{{{ord(separator):x}}}\r\n"
+    cell = rf'(?:"(?:[^"]|"")*"|(?:[^" {ends}]| [^"{ends}])[^{ends}]*| )?'
+    return pc.match_substring_regex(literal_of(pa.py_buffer(data)[start:]), rf"^(?:{cell}[{ends}])*{cell}$").as_py()
+
+
+def _content(request: Request, name: str, path: Path) -> bytes:
+    if not paths.is_compressed(name):
+        request.require_memory(4 * path.stat().st_size)
+        return path.read_bytes()
+    parts: list[bytes] = []
+    try:
+        with gzip.open(path) as stream:
+            while part := stream.read(1 << 24):
+                parts.append(part)
+                request.require_memory(3 * len(parts) * len(part))
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise request.error(f"this is not a gzip file, or it is damaged ({error}).") from None
+    return b"".join(parts)
+
+
+def _in_utf8(request: Request, data: bytes) -> bytes:
+    if encoding := request.settings.encoding:
         try:
-            return data.decode(encoding).removeprefix("\ufeff"), False
+            return data.decode(encoding).removeprefix("\ufeff").encode()
         except ValueError as error:
             raise request.error(f"this is not text in the `encoding` {encoding} ({error}).") from None
+    if data.isascii():
+        return data
+    from charset_normalizer import from_bytes
+
     # With a sample of one byte, the first encoding that fits wins. Judging the text would take `20°C` for `20Â°C`.
     match = from_bytes(
         data, steps=1, chunk_size=1, threshold=math.inf, cp_isolation=_ENCODINGS, preemptive_behaviour=False
@@ -67,73 +105,67 @@ def _decoded(request: Request) -> tuple[str, bool]:
         raise request.error(
             "this is not text in UTF-8, UTF-16 or Windows-1252. Check its extension, or name its `encoding`."
         )
-    return str(match), match.encoding == "utf_8"
+    return str(match).encode()
 
 
-def _content(request: Request) -> bytes:
-    if not paths.is_compressed(request.name):
-        request.require_memory(4 * request.path.stat().st_size)
-        return request.path.read_bytes()
-    parts: list[bytes] = []
-    with gzip.open(request.path) as stream:
-        while part := stream.read(1 << 24):
-            parts.append(part)
-            request.require_memory(3 * len(parts) * len(part))
-    return b"".join(parts)
+def _split(dialect: Dialect, header: Row, width: int) -> tuple[list[Arrow], Array]:
+    """The cells of the table's lines, and where those are among the rows of this width."""
+    request, separator, footer = dialect.request, dialect.separator, dialect.request.settings.footer or 0
+    # With the header's own line end, so that there is always a byte, and none that Arrow takes for a byte-order mark.
+    has_body = header.end < len(dialect.data)
+    body = pa.py_buffer(dialect.data)[header.end - 1 :] if has_body else pa.py_buffer(b"\n")
+    if not separator.isascii():
+        body = pa.py_buffer(body.to_pybytes().replace(separator.encode(), _STAND_IN.encode()))
+    delimiter, names = separator if separator.isascii() else _STAND_IN, list(map(str, range(width)))
+    notes: list[int] = []  # for each row of another width that is not empty, how many regular ones come before it
+    skipped = 0
+
+    def on_other_width(row: Any) -> str:
+        nonlocal skipped
+        skipped += 1
+        if row.text.strip(f'{rows.BLANK}{delimiter}"'):
+            notes.append(row.number - skipped - (width == 1))
+        return "skip" if len(notes) <= footer else "error"
+
+    try:
+        table = csv.read_csv(
+            body,
+            csv.ReadOptions(use_threads=False, block_size=LONGEST_ROW, column_names=names),
+            csv.ParseOptions(
+                delimiter=delimiter,
+                quote_char=request.settings.quotes and '"',
+                newlines_in_values=True,
+                ignore_empty_lines=width > 1,
+                invalid_row_handler=on_other_width,
+            ),
+            csv.ConvertOptions(
+                check_utf8=False,
+                column_types=dict.fromkeys(names, TEXT),
+                null_values=[""],
+                strings_can_be_null=True,
+                quoted_strings_can_be_null=False,
+            ),
+        )
+    except pa.ArrowInvalid:
+        raise _fault(dialect, header, width) from None
+    columns = list(map(whole, (table[1:] if width == 1 else table).columns))
+    if delimiter != separator:
+        columns = [pc.replace_substring(cells, delimiter, separator) for cells in columns]
+    is_filled = rows.filled(columns, counts_quotes=len(header.cells) == 1 or request.only_text)
+    kept = rows.kept_rows(request, is_filled, footer - len(notes))
+    columns = rows.on_rows(columns, kept)
+    if (notes and len(kept) and notes[0] <= kept[-1]) or (
+        width > len(header.cells) and rows.filled(columns[-1:], False).any()
+    ):
+        raise _fault(dialect, header, width)
+    return columns, kept
 
 
-def _suits_duckdb(dialect: Dialect) -> bool:
-    request = dialect.request
-    if dialect.padded or request.settings.skip or request.settings.footer:
-        return False
-    if "\r" in dialect.text and re.search(r"\r(?!\n)|\n(?<!\r\n)", dialect.text):  # mixed line ends can lose rows
-        return False
-    # It cannot tell a row of `""` from an empty row.
-    only_quotes = rf'[\r\n][{re.escape(dialect.separator)}{BLANK}]*"[{BLANK}]*"'
-    return not (dialect.counts_quotes and re.search(only_quotes, dialect.text))
-
-
-def _is_skippable(dialect: Dialect, header: Row) -> bool:
-    """Told to skip a title or a line with odd quotes, DuckDB may skip the whole file."""
-    quoted = dialect.separator.join(f'"{name}"' for name in header.cells)
-    return header.last_line == 1 and ('"' not in header.source or header.source.rstrip("\r\n") == quoted)
-
-
-def _split(dialect: Dialect, path: Path, skip: int, header: Row) -> str:
-    """The `FROM` clause for the rows below the header that are not empty."""
-    quote = literal('"' if dialect.request.settings.quotes else "")
-    options = f"skip = {skip}, delim = {literal(dialect.separator)}, quote = {quote}, escape = {quote}"
-    everything = ", ".join(f"f{position}" for position in range(len(header.cells)))
-    # The first test spares nearly every row the second, which is slow.
-    filled = f"CASE WHEN f0 >= '!' THEN true ELSE trim(concat({everything}), {literal(BLANK)}) <> '' END"
-    return f"FROM {csv_scan(path, len(header.cells), options)} WHERE {filled}"
-
-
-def _load(database: Any, rows: str, request: Request, positions: list[int], favours_point: bool) -> bool:
-    import duckdb
-
-    has_point = request.settings.decimal == "." if request.settings.decimal else favours_point
-    texts = [f"f{position}" for position in positions]
-    values = [_converted(text, field.type, has_point) for text, field in zip(texts, request.fields, strict=True)]
-    for columns in [values] if values == texts else [values, texts]:
-        try:
-            load(database, columns, rows)
-        except (duckdb.InvalidInputException, duckdb.ConversionException):
-            continue
-        # Whether a huge number was rounded shows only in its text.
-        doubles = (column for column, value in enumerate(columns) if "::DOUBLE" in value)
-        huge = " OR ".join(["false", *(f"abs(c{column}) >= {numbers.EXACT}" for column in doubles)])
-        if not database.execute(f"SELECT 1 FROM cells WHERE {huge} LIMIT 1").fetchall():
-            return True
-    return False
-
-
-def _converted(cell: str, type_: Type, has_point: bool) -> str:
-    """The cell's value, with an error unless it is empty or plainly written."""
-    if type_ in CALENDAR_TYPES:
-        is_plain, kind = f"{cell} LIKE '____-__-__' AND {cell} >= '1'", "DATE"
-    elif type_ is Type.NUMBER and has_point:
-        is_plain, kind = numbers.castable(cell), "DOUBLE"
-    else:
-        return cell
-    return f"CASE WHEN {is_plain} THEN {cell}::{kind} WHEN {cell} <> '' THEN error('not plain') END"
+def _fault(dialect: Dialect, header: Row, width: int) -> EnvdiffError:
+    """Names the first row that does not fit. A separator may end every row, but not only some."""
+    first = next(dialect.head(header.last_line), header)
+    for row in dialect.rows(header.last_line):
+        if not row.is_blank and (len(row.cells) != width or any(map(str.strip, row.cells[len(header.cells) :]))):
+            wrong = first if len(row.cells) == len(header.cells) else row
+            return dialect.request.error(ragged(wrong, header, dialect.separator), f"line {wrong.line}")
+    return dialect.request.error(f"a row is longer than {LONGEST_ROW:,} bytes, which is the limit.")

@@ -1,14 +1,18 @@
 """The apostrophe that keeps a spreadsheet from running a CSV's text as a formula."""
 
-import re
+import pyarrow.compute as pc
+
+from envdiff.base.arrow import Arrow, joined
+from envdiff.base.spelling import NUMBER, SPACES
 
 # Text that already looks protected gets one more apostrophe, so that reading can always take one off.
-_RISKY = re.compile(r"'*(\s*[=+\-@]|[\t\r])")
+_RISKY = rf"'*([{SPACES}]*[=+\-@]|[\t\r])"
 
 
-def protected(text: str) -> str:
-    return f"'{text}" if _RISKY.match(text) else text
+def protected(texts: Arrow) -> Arrow:
+    is_risky = pc.and_not(pc.match_substring_regex(texts, f"^{_RISKY}"), pc.match_substring_regex(texts, f"^{NUMBER}$"))
+    return pc.if_else(is_risky, joined("'", texts), texts)
 
 
-def unprotected(text: str) -> str:
-    return text[1:] if text.startswith("'") and _RISKY.match(text) else text
+def unprotected(texts: Arrow) -> Arrow:
+    return pc.replace_substring_regex(texts, f"^'({_RISKY})", r"\1")

@@ -1,63 +1,89 @@
-"""Parquet, which stays on the disk: columns are fetched from it a slice at a time."""
+"""Parquet, of which only the declared columns are read, a slice at a time."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 
-from envdiff.base.values import CALENDAR_TYPES, Array, Column, Type
-from envdiff.data.files import headers
-from envdiff.data.files.cells import Cells, connected, file_literal, literal, reason
-from envdiff.data.files.request import Request
+from envdiff.base import limits
+from envdiff.base.arrow import Arrow, from_numpy, from_strings, where
+from envdiff.base.values import Type
+from envdiff.data.cells import headers
+from envdiff.data.cells.request import Part, Request, unsupported
+from envdiff.data.cells.unpacking import uuids
 
-_EXPRESSIONS = {Type.NUMBER: "{}::DOUBLE", Type.BOOLEAN: "{}", Type.TEXT: "{}::VARCHAR"}
-_DATE = "DATE '1970-01-01' + {}"
-
-
-def read(request: Request, database: Any) -> Cells:
-    database.execute("SET parquet_metadata_cache = true")
-    path = file_literal(request.path)
-    relation = database.sql(f"FROM read_parquet({path}, hive_partitioning = false)")
-    positions = headers.positions(request, relation.columns)
-    for field, position in zip(request.fields, positions, strict=True):
-        if (kind := relation.types[position].id) in ("list", "array", "struct", "map", "union"):
-            raise request.error(f"each cell holds a {kind}, not one {field.type}.", field=field)
-
-    # Columns are renamed by position, so that their own names stay out of the query.
-    names = ", ".join(f"f{position}" for position in range(len(relation.columns)))
-    scan = f"read_parquet({path}, hive_partitioning = false, binary_as_string = true) AS file({names})"
-    columns = ", ".join(f"f{position} AS c{column}" for column, position in enumerate(positions))
-    database.execute(f"CREATE VIEW cells AS SELECT file_row_number AS line, {columns} FROM {scan}")
-    return Cells(request, database, lambda line: f"row {line + 1}")
+SLICE_LINES = 1 << 20
+_NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
+_PLAIN_TEXT_BYTES = 4  # a text takes at least as many for its length, unless it is a code into a dictionary
 
 
-def write(path: Path, columns: Mapping[str, Column]) -> None:
-    """Numbers are stored as doubles, and a week or a month as its first day."""
-    import duckdb
-
-    arrays = {f"c{position}": _stored(column) for position, column in enumerate(columns.values())}
-    items = ", ".join(
-        f"{_EXPRESSIONS.get(column.type, _DATE).format(key)} AS {_identifier(label)}"
-        for key, (label, column) in zip(arrays, columns.items(), strict=True)
-    )
+def read(request: Request, name: str, path: Path) -> Iterator[Part]:
+    with path.open("rb"):  # so that the system's refusal is not taken for damage
+        pass
     try:
-        with connected() as database:
-            database.register("lines", arrays)
-            database.execute(
-                f"COPY (SELECT {items} FROM lines) TO {literal(str(path))} (FORMAT parquet, USE_TMP_FILE false)"
+        yield from _parts(request, name, path)
+    except pa.ArrowNotImplementedError as error:
+        raise request.error(f"it uses a feature of Parquet that pyarrow lacks ({_one_line(error)}).") from None
+    except (pa.ArrowInvalid, OSError, UnicodeError) as error:
+        raise request.error(f"this is not a Parquet file, or it is damaged ({_one_line(error)}).") from None
+
+
+def _one_line(error: Exception) -> str:
+    return "".join(filter(str.isprintable, str(error).partition("\n")[0]))
+
+
+def _parts(request: Request, name: str, path: Path) -> Iterator[Part]:
+    with pa.OSFile(str(path)) as source:
+        file = pq.ParquetFile(source, pre_buffer=False, coerce_int96_timestamp_unit="us")
+        own, metadata = file.schema_arrow.names, file.metadata
+        folders = {unquote(key): unquote(value) for key, value in re.findall("([^/=]+)=([^/]*)/", name)}
+        names = own + [each for each in folders if headers.key(each) not in map(headers.key, own)]
+        chosen = [names[position] for position in headers.positions(request, names)]
+        leaves = {path[0]: at for at, path in enumerate(file.reader.column_paths) if len(path) == 1}
+        limits.require_lines(metadata.num_rows, name, request.span)
+        texts = [each for each, field in zip(chosen, request.fields, strict=True) if field.type is Type.TEXT]
+        sizes = {each: _size(metadata, leaves[each]) for each in texts if each in leaves}
+        request.require_memory(8 * metadata.num_rows * len(chosen) + 2 * sum(sizes.values()))
+        if coded := [leaves[each] for each, size in sizes.items() if size < _PLAIN_TEXT_BYTES * metadata.num_rows]:
+            file = pq.ParquetFile(
+                source, metadata=metadata, read_dictionary=coded, pre_buffer=False, coerce_int96_timestamp_unit="us"
             )
-    except duckdb.Error as error:
-        raise OSError(reason(error).rpartition(": ")[2]) from None
+
+        def cells(batch: Any, at: int) -> Arrow:
+            if chosen[at] not in batch:
+                return _repeated(folders[chosen[at]], count)
+            array = batch[chosen[at]]
+            if pa.types.is_fixed_size_binary(array.type):  # of which Arrow leaves the meaning to the schema
+                meaning = file.schema.column(leaves[chosen[at]]).logical_type.type
+                if meaning == "INTERVAL":
+                    raise request.error(unsupported(meaning, is_duration=True).problem, field=request.fields[at])
+                return uuids(array) if meaning == "UUID" else array
+            return array
+
+        start = 0
+        yield Part(request, 0, (), str, names)
+        for batch in file.iter_batches(SLICE_LINES, columns=[*dict.fromkeys(chosen).keys() & set(own)] or own[:1]):
+            count, by_name = len(batch), dict(zip(batch.schema.names, batch.columns, strict=True))
+            columns = [cells(by_name, at) for at in range(len(chosen))]
+            yield Part(request, count, columns, lambda line, start=start: f"row {start + line + 1}", own)  # type: ignore[misc]
+            start += count
+    if start > SLICE_LINES:
+        pa.default_memory_pool().release_unused()
 
 
-def _stored(column: Column) -> Array:
-    if column.type in CALENDAR_TYPES:
-        return column.to_numpy().astype(np.int32)
-    return column.to_numpy() if column.type is Type.TEXT else np.ascontiguousarray(column.values)
+def _size(metadata: Any, leaf: int) -> int:
+    return sum(
+        metadata.row_group(group).column(leaf).total_uncompressed_size for group in range(metadata.num_row_groups)
+    )
 
 
-def _identifier(label: str) -> str:
-    return '"' + (label.replace('"', '""').replace("\0", "") or " ") + '"'
+def _repeated(text: str, count: int) -> Arrow:
+    entry = where(np.array([text != _NULL_PARTITION]), from_strings([text]))
+    return pa.DictionaryArray.from_arrays(from_numpy(np.zeros(count, np.int8)), entry)

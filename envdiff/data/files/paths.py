@@ -15,7 +15,9 @@ _ENDINGS = (*TEXT_FORMATS, *(f"{ending}.gz" for ending in TEXT_FORMATS), ".parqu
 
 
 def format_of(path: str) -> str:
-    """The extension in lower case, leaving aside `.gz`."""
+    """The extension in lower case, leaving aside `.gz`. What has none that is known is a folder of Parquet files."""
+    if not path.lower().endswith(_ENDINGS):
+        return ".parquet"
     return "." + path.lower().removesuffix(".gz").rpartition(".")[2]
 
 
@@ -27,7 +29,7 @@ def is_compressed(path: str) -> bool:
     return path.lower().endswith(".gz")
 
 
-def relative(path: str, span: Span) -> str:
+def relative(path: str, span: Span | None, may_be_folder: bool = False) -> str:
     """The path from the data folder down, with `/` between its parts."""
     if re.match(r"\s*[A-Za-z][\w+.-]+://", path):
         raise EnvdiffError(f"`{path}` is a URL, and a script can only use files in the data folder.", span)
@@ -37,18 +39,14 @@ def relative(path: str, span: Span) -> str:
     if re.match(r"\.\.(/|$)|[A-Za-z]:", inside):
         cure = "Move the file into it, or choose another folder with `--data`."
         raise EnvdiffError(f"`{path}` is outside the data folder. {cure}", span)
-    if not path.lower().endswith(_ENDINGS):
+    is_folder = may_be_folder and not re.search(r"\*|\.[A-Za-z]\w*$|^\s*$", path)
+    if not is_folder and not path.lower().endswith(_ENDINGS):
         endings = "`.csv`, `.tsv` or `.txt` (`.gz` may follow), `.parquet` or `.xlsx`"
         raise EnvdiffError(f"The format of `{path}` is unknown: its extension must be {endings}.", span)
     return inside
 
 
-def check_write(path: str, span: Span) -> None:
-    if "*" in relative(path, span):
-        raise EnvdiffError(f"`write` makes one file, so `{path}` cannot hold a `*`.", span)
-
-
-def confined(folder: Path, name: str, span: Span) -> Path:
+def confined(folder: Path, name: str, span: Span | None) -> Path:
     """Where a relative path really leads, once links are followed."""
     real = Path(os.path.realpath(folder / name))
     if not real.is_relative_to(os.path.realpath(folder)):
@@ -56,11 +54,13 @@ def confined(folder: Path, name: str, span: Span) -> Path:
     return real
 
 
-def matching(folder: Path, path: str, span: Span) -> dict[str, Path]:
-    """The files that a path or a `*` pattern names, in the order of their names."""
-    pattern = relative(path, span)
+def matching(folder: Path, path: str, span: Span | None) -> dict[str, Path]:
+    """The files that a path, a `*` pattern or a folder names, in the order of their names."""
+    pattern = relative(path, span, may_be_folder=True)
     parent = confined(folder, posixpath.dirname(pattern.partition("*")[0]), span)
     found = glob.glob("*".join(map(glob.escape, pattern.split("*"))), root_dir=folder)
+    if format_of(path) == ".parquet":
+        found = [each for name in found for each in _parquet_files(folder, name, span)]
     # Excel keeps a `~$` lock file beside each open workbook.
     names = sorted(Path(name).as_posix() for name in found if not Path(name).name.startswith("~$"))
     files = {name: real for name in names if (real := confined(folder, name, span)).is_file()}
@@ -69,7 +69,16 @@ def matching(folder: Path, path: str, span: Span) -> dict[str, Path]:
     if "*" in pattern:
         raise EnvdiffError(f"No file matches `{path}` in the data folder, `{folder}`.", span)
     if (folder / pattern).is_dir():
-        raise EnvdiffError(f"`{path}` is a folder. Name the files in it with `*`.", span)
+        raise EnvdiffError(f"`{path}` is a folder with no Parquet file. Name the files in it with `*`.", span)
     nearby = (each.name for each in parent.glob("*") if each.name.lower().endswith(_ENDINGS))
     hint = suggest(posixpath.basename(pattern), nearby)
     raise EnvdiffError(f"The file `{path}` is not found in the data folder, `{folder}`.{hint}", span)
+
+
+def _parquet_files(folder: Path, name: str, span: Span | None) -> list[str]:
+    """Those in a folder and below, but for the hidden ones that writers keep for themselves."""
+    if not confined(folder, name, span).is_dir():
+        return [name] if name.lower().endswith(".parquet") else []
+    inner = (each.relative_to(folder / name) for each in (folder / name).rglob("*"))
+    shown = (each for each in inner if not any(re.match(r"[._][^=]*$", part) for part in each.parts))
+    return [posixpath.normpath(f"{name}/{each.as_posix()}") for each in shown if each.suffix.lower() == ".parquet"]

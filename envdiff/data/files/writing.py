@@ -2,82 +2,107 @@
 
 from __future__ import annotations
 
-import gzip
 import os
-import re
-import shutil
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from envdiff.base.drafts import drafted
 from envdiff.base.errors import EnvdiffError, Span
-from envdiff.base.spelling import spell_all
-from envdiff.base.values import Column, Type
-from envdiff.data.files import parquet, paths, workbook
-from envdiff.data.files.formulas import protected
+from envdiff.base.values import Array, Column, Type
+from envdiff.data.cells.headers import key
+from envdiff.data.cells.request import shown
+from envdiff.data.files import paths
+from envdiff.data.files.options import Option, check_write
 
-_CHUNK_LINES = 1 << 16
-# Any separator is quoted, since a spreadsheet may split on another than ours and find a formula after it.
-_NEEDS_QUOTES = re.compile(r'[,;\t|"\r\n]|^[\s\ufeff]|\s$|^$')
+if TYPE_CHECKING:
+    from envdiff.data.files.encoders import Lines
+
+_ONLY_SHEET = "Sheet1"
 
 
-@dataclass(frozen=True)
-class _Write:
+class _Write(NamedTuple):
     name: str
-    columns: Mapping[str, Column]
     span: Span
+    sheets: dict[str, Lines]  # any other format has one
+
+
+def require_storable(type_: Type, span: Span) -> None:
+    if not type_.traits.fits_file:
+        cure = "Use numbers from it, such as its `quantile`, or the lines of `extend.ranvar`."
+        raise EnvdiffError(f"A file cannot hold a {type_}. {cure}", span)
 
 
 class PendingWrites:
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
+    def __init__(self, folder: Path, headers_read: Mapping[Path, list[str]] | None = None) -> None:
+        self._folder, self._headers_read = folder, {} if headers_read is None else headers_read
         self._writes: dict[Path, _Write] = {}
 
-    def add(self, path: str, columns: Mapping[str, Column], span: Span) -> None:
+    def add(
+        self,
+        path: str,
+        columns: Mapping[str, Column],
+        span: Span,
+        options: Sequence[Option] = (),
+        gaps: Mapping[str, Array] | None = None,
+    ) -> None:
         """Refuses now whatever can be foreseen. Columns never change, so holding them is enough."""
-        paths.check_write(path, span)
-        vectors = {label: column.holding(np.atleast_1d(column.values)) for label, column in columns.items()}
-        write = _Write(paths.relative(path, span), vectors, span)
-        target = self._target(write)
-        if target in self._writes:
-            raise EnvdiffError(f"`{path}` is already written on line {self._writes[target].span.line}.", span)
+        from envdiff.data.files import encoders
+
+        sheet, name = check_write(path, span, options), paths.relative(path, span)
+        table = encoders.Lines({label: each.moved(np.atleast_1d) for label, each in columns.items()}, gaps or {})
+        target = self._target(name, span)
+        write = self._writes.get(target, _Write(name, span, {}))
+        if write.sheets and (sheet is None or sheet.lower() in map(str.lower, write.sheets)):
+            cure = " Give each `write` a `sheet` of its own." * (paths.format_of(path) == ".xlsx")
+            raise EnvdiffError(f"`{path}` is already written on line {write.span.line}.{cure}", span)
         if paths.format_of(path) == ".xlsx":
-            workbook.check_fits(vectors, span)
+            with _reported(name, span):
+                encoders.require_room_in_sheet(table)
+        write.sheets[sheet or _ONLY_SHEET] = table
         self._writes[target] = write
+        if sheet is None:  # otherwise more sheets may come
+            self._refuse_losses(target, write)
+
+    def _refuse_losses(self, target: Path, write: _Write) -> None:
+        written = {key(label) for title, table in write.sheets.items() for label in (f"sheet {title}", *table.columns)}
+        if lost := [name for name in self._headers_read.get(target, ()) if name.strip() and key(name) not in written]:
+            listed = ", ".join(map(shown, lost[:5])) + ", …" * (len(lost) > 5)
+            problem = f"The script read `{write.name}`, and replacing it would lose {listed}."
+            raise EnvdiffError(f"{problem} Write all its columns, or choose another name.", write.span)
 
     def commit(self) -> list[Path]:
         """Writes every file under a hidden name, and only then gives each its own."""
-        writes, self._writes = list(self._writes.values()), {}
-        drafts: list[Path] = []
+        from envdiff.data.files import encoders
+
+        writes, self._writes = self._writes, {}
+        for target, write in writes.items():
+            self._refuse_losses(target, write)
         made_folders: list[Path] = []
         try:
-            for write in writes:
-                target = self._target(write)
-                with _reported(write):
+            with ExitStack() as drafts:
+                for name, span, sheets in writes.values():
+                    target = self._target(name, span)
+                    drafts.enter_context(_reported(name, span))
                     made_folders += [folder for folder in reversed(target.parents) if not folder.exists()]
                     target.parent.mkdir(parents=True, exist_ok=True)
-                    drafts.append(target.with_name(f".envdiff-{os.urandom(8).hex()}.tmp"))
-                    _draft(write, drafts[-1], target)
-            targets = list(map(self._target, writes))
-            for write, draft, target in zip(writes, drafts, targets, strict=True):
-                with _reported(write):
-                    draft.replace(target)
-            return targets
+                    encoders.write(drafts.enter_context(drafted(target)), name, sheets)
         except BaseException:
-            for remove in [draft.unlink for draft in drafts] + [folder.rmdir for folder in reversed(made_folders)]:
+            for folder in reversed(made_folders):
                 with suppress(OSError):
-                    remove()
+                    folder.rmdir()
             raise
+        return list(writes)
 
     def discard(self) -> None:
         self._writes.clear()
 
-    def _target(self, write: _Write) -> Path:
-        with _reported(write):
-            target = paths.confined(self._folder, write.name, write.span)
+    def _target(self, name: str, span: Span) -> Path:
+        with _reported(name, span):
+            target = paths.confined(self._folder, name, span)
             nearest = next(each for each in (target, *target.parents) if each.exists())
             if nearest == target and not target.is_file():
                 raise OSError("a folder or a device has that name")
@@ -89,51 +114,16 @@ class PendingWrites:
 
 
 @contextmanager
-def _reported(write: _Write) -> Iterator[None]:
+def _reported(name: str, span: Span) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise EnvdiffError(f"`{write.name}` cannot be written: {error.strerror or error}.", write.span) from None
+        raise EnvdiffError(f"`{name}` cannot be written: {error.strerror or error}.", span) from None
+    except EnvdiffError as error:
+        raise error if error.span else EnvdiffError(error.message, span) from None
 
 
-def _draft(write: _Write, draft: Path, target: Path) -> None:
-    draft.touch(exist_ok=False)
-    if target.exists():
-        shutil.copymode(target, draft)
-    match paths.format_of(write.name):
-        case ".parquet":
-            parquet.write(draft, write.columns)
-        case ".xlsx":
-            workbook.write(draft, write.columns)
-        case _:
-            _write_delimited(draft, write)
-    with draft.open("rb+") as stream:
-        os.fsync(stream.fileno())
+def csv_pieces(columns: Mapping[str, Column], separator: str, gaps: Mapping[str, Array] | None = None) -> Iterator[str]:
+    from envdiff.data.files import encoders
 
-
-def _write_delimited(path: Path, write: _Write) -> None:
-    # Without a name and a time in gzip's header, the same table always gives the same bytes.
-    with (
-        path.open("wb") as file,
-        gzip.GzipFile("", "wb", 6, file, mtime=0) if paths.is_compressed(write.name) else file as stream,
-    ):
-        for piece in csv_pieces(write.columns, paths.usual_separator(write.name)):
-            stream.write(piece.encode(errors="replace"))
-
-
-def csv_pieces(columns: Mapping[str, Column], separator: str) -> Iterator[str]:
-    yield separator.join(map(_text_cell, columns)) + "\n"
-    for start in range(0, max(map(len, columns.values())), _CHUNK_LINES):
-        cells = [_cells(column.take(slice(start, start + _CHUNK_LINES))) for column in columns.values()]
-        yield "\n".join(map(separator.join, zip(*cells, strict=True))) + "\n"
-
-
-def _cells(column: Column) -> list[str]:
-    distinct, positions = np.unique(column.values, return_inverse=True)
-    texts = spell_all(column.holding(distinct))
-    return np.array(list(map(_text_cell, texts)) if column.type is Type.TEXT else texts, object)[positions].tolist()
-
-
-def _text_cell(text: str) -> str:
-    text = protected(text)
-    return '"' + text.replace('"', '""') + '"' if _NEEDS_QUOTES.search(text) else text
+    return (str(piece, "utf-8") for piece in encoders.csv_bytes(encoders.Lines(columns, gaps or {}), separator))

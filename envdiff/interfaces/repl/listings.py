@@ -9,9 +9,13 @@ from rich.console import Console
 from rich.text import Text
 
 from envdiff.base.errors import EnvdiffError, suggest
+from envdiff.base.tiles import Tile, TileItem
+from envdiff.base.values import Type, text_column
+from envdiff.check.files import marks_name
 from envdiff.check.scope import Schema
 from envdiff.display.cells import excerpt
 from envdiff.display.printing import counted, literal, put_line, shortened
+from envdiff.display.terminal import draw
 from envdiff.interfaces import reference
 from envdiff.interfaces.api import Session
 from envdiff.tables.schema import SCALAR, Table
@@ -76,14 +80,42 @@ def draw_variables(session: Session, console: Console) -> None:
         if not name.startswith("#")
     ]
     for table in (table for table in schema.tables.values() if table is not SCALAR):
-        counts = copy.copy(session).run(f"count({table.name}.*)").tiles
-        lines = int(counts[0].items[0].column.values[0]) if counts else 0
-        pairs.append((f"table {table.name}", f"{counted(lines, 'line')}; {_columns(schema, table)}"))
+        pairs.append((f"table {table.name}", f"{counted(_lines(session, table), 'line')}; {_columns(schema, table)}"))
     pairs += [(topic.signature, "function") for topic in defined_topics(schema) if topic.signature.endswith(")")]
     if pairs:
         _draw_pairs(pairs, console)
     else:
         _draw_prose("Nothing is defined yet.", console)
+
+
+def draw_description(session: Session, name: str, console: Console) -> None:
+    """A line for each column, with the figures that its type allows."""
+    schema = session.schema
+    if (table := schema.tables.get(name.lower(), SCALAR)) is SCALAR:
+        hint = suggest(name, (each.name for each in schema.tables.values())) or " See `:vars`."
+        raise EnvdiffError(f"`:describe` needs the name of a table, as in `:describe Sales`.{hint}")
+    lines, rows = _lines(session, table), []
+    for header, variable in schema.listed_columns(table).items():
+        if header.startswith("#") or (variable.key.startswith("#") and header.lower() not in schema.dimensions):
+            continue
+        column, traits = f"{table.name}.{header}", variable.type.traits
+        figures = {
+            "Missing": (variable.table, marks_name(variable.key)) in schema.variables and f"count(isMissing({column}))",
+            "Distinct": traits.is_comparable and f"distinct({column})",
+            "Min": traits.is_ordered and f"min({column})",
+            "Mean": variable.type is Type.NUMBER and f"avg({column})",
+            "Max": traits.is_ordered and f"max({column})",
+        }
+        values = {label: _value(session, call) if call and lines else "" for label, call in figures.items()}
+        rows.append({"Column": header, "Type": str(variable.type)} | values)
+    items = [TileItem(label, text_column(row[label] for row in rows)) for label in (rows[0] if rows else ())]
+    title = f"{table.name}: {counted(lines, 'line')}"
+    draw(Tile("table" if items else "label", title, tuple(items)), console)
+
+
+def _lines(session: Session, table: Table) -> int:
+    counts = copy.copy(session).run(f"count({table.name}.*)").tiles
+    return int(counts[0].items[0].column.values[0]) if counts else 0
 
 
 def _value(session: Session, expression: str) -> str:

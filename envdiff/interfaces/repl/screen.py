@@ -14,7 +14,7 @@ from envdiff.base.drafts import drafted
 from envdiff.base.errors import EnvdiffError
 from envdiff.display.printing import literal, put_line
 from envdiff.display.progress import ProgressBar
-from envdiff.display.terminal import draw
+from envdiff.display.terminal import draw_all
 from envdiff.interfaces.result import Result
 
 
@@ -31,8 +31,7 @@ class Screen:
         return ProgressBar(self.err)
 
     def show(self, result: Result) -> None:
-        for output in result.outputs:
-            draw(output, self.out)
+        draw_all(result.outputs, self.out)
         self.tell_files(result)
 
     def tell_files(self, result: Result) -> None:

@@ -14,6 +14,7 @@ from pathlib import Path
 
 from envdiff import __version__
 from envdiff.base.errors import EnvdiffError, suggest
+from envdiff.display.printing import literal, put_line
 from envdiff.interfaces import api, reference
 from envdiff.interfaces.repl import entries, listings, transcript
 from envdiff.interfaces.repl.mentions import mentions
@@ -36,6 +37,8 @@ class Shell:
         self._commands: dict[str, Callable[[str], None]] = {
             ":help": lambda name: listings.draw_help(name, self.session.schema, screen.out),
             ":vars": lambda _: listings.draw_variables(self.session, screen.out),
+            ":read": self._propose_read,
+            ":describe": lambda name: listings.draw_description(self.session, name, screen.out),
             ":load": lambda file: self._run(api.compile_file(_path(file, ":load"))),
             ":save": lambda file: self._save(_path(file, ":save"), overwrite=False),
             ":save!": lambda file: self._save(_path(file, ":save!"), overwrite=True),
@@ -145,6 +148,14 @@ class Shell:
 
     def _quit(self, _: str) -> None:
         raise _Quit
+
+    def _propose_read(self, file: str) -> None:
+        from envdiff.data.files.proposal import propose
+
+        if not file:
+            raise EnvdiffError("`:read` needs a file of the data folder, as in `:read sales.csv`.")
+        for line in propose(Path(self.settings.get("data") or self._folder), file.strip("\"'")).splitlines():
+            put_line(self.screen.out, literal(line, self.screen.out))
 
     def _explain(self, line: str) -> None:
         from envdiff.display.graph import draw_explanation
