@@ -11,7 +11,7 @@ import envdiff
 from envdiff.base.tiles import TileItem
 from envdiff.base.values import Column, Type
 from envdiff.display.charts import Room, chart_of
-from envdiff.display.formats import write_json
+from envdiff.display.formats import write_csv, write_json
 from envdiff.display.slices import slices_of
 
 DATA = """
@@ -153,6 +153,14 @@ def test_a_misspelt_style_gets_a_warning(style, warning):
     assert re.search(f"warning: line 2: .*{re.escape(warning)}", drawn(one))
 
 
+def test_a_tile_is_written_as_shown(tmp_path):
+    show = (
+        'show table "" write: "top.csv" with Sales.Shop, Sales.Qty where Sales.Qty < 8 order by Sales.Qty desc limit 2'
+    )
+    (one,) = envdiff.run(DATA + show, data=tmp_path).tiles
+    assert (tmp_path / "top.csv").read_text() == written(write_csv, one) == "Shop,Qty\nx,\ny,4\n"
+
+
 def test_a_label_is_any_text():
     assert shown("label first(Sales.Sku) a1b1").title == "b"
 
@@ -165,6 +173,10 @@ def test_a_label_is_any_text():
         ('table "" slices: sku with Steps.N', "Nothing in this tile depends on `sku`"),
         ('scalar "" slices: sku with Sales.Qty', "takes scalars"),
         ('table "" slices: sku with Sales.Qty / sum(Sales.Qty)', "`(sum(Sales.Qty) into Skus)`"),
+        ('table "" write: "a.exe" with Sales.Qty', ".csv"),
+        ('table "" write: "a.csv" with poisson(Sales.Qty)', "quantile"),
+        ('histogram "" with poisson(2)', "`show scalar`"),
+        ('barchart "" with poisson(Sales.Qty), 1', "cannot be the axis"),
         ('table "" with band(1, 2)', "draws a band"),
         ('plot "" with Steps.N, band(1)', "band(low, high)"),
         ('plot "" with band(Steps.N, 2)', "along the axis"),

@@ -68,6 +68,11 @@ class Tile:
         return {item.label: item.to_numpy() for item in self.items}
 
     @property
+    def gaps(self) -> dict[str, Array]:
+        """For each item that has a `where`, the lines that fail it."""
+        return {item.label: item.gaps for item in self.items if item.gaps is not None}
+
+    @property
     def lines(self) -> int:
         return len(self.items[0].column) if self.items else 0
 

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from envdiff.base.errors import EnvdiffError, Span, suggest
 from envdiff.base.styles import style_mistakes
 from envdiff.base.tiles import CHARTS, SERIES_CHARTS, Area
-from envdiff.base.values import Type
+from envdiff.base.values import PIECEWISE_TYPES, Type
 from envdiff.check import tree
 from envdiff.check.charts import chart_items
 from envdiff.check.items import all_columns, column_read, key_item
@@ -22,7 +22,7 @@ from envdiff.tables.schema import SCALAR
 
 TILE_KINDS = ("table", "scalar", "summary", "label", "markdown", "assert", *CHARTS)
 _ONE_ITEM = {"scalar": None, "markdown": Type.TEXT, "assert": Type.BOOLEAN, "histogram": Type.NUMBER}
-_OPTIONS = ("slices",)
+_OPTIONS = ("slices", "write")
 
 
 @checks(ast.Show)
@@ -82,7 +82,7 @@ def _options(show: ast.Show) -> dict[str, ast.Expression]:
     options = {}
     for _, name, value in show.options:
         if name.key not in _OPTIONS:
-            hint = suggest(name.text, _OPTIONS) or " It takes `slices:`, and styles go in `{ }`."
+            hint = suggest(name.text, _OPTIONS) or " It takes `slices:` and `write:`, and styles go in `{ }`."
             raise EnvdiffError(f"A tile has no option `{name.text}`.{hint}", name.span)
         if name.key in options:
             raise EnvdiffError(f"`{name.text}` is given twice.", name.span)
@@ -119,7 +119,7 @@ def _require_shape(kind: str, items: Sequence[tree.Item], lines: Lines, span: Sp
         message = f"`show {kind}` takes scalars, but this is a vector over `{lines.table.name}`."
         raise EnvdiffError(f"{message} Aggregate it, or use `show table`.", span)
     if (expected := _ONE_ITEM.get(kind)) and (value := items[0].value).type is not expected:
-        hint = "" if value.type.traits.is_comparable else " `show scalar` and `show table` draw it."
+        hint = " `show scalar` and `show table` draw it." if value.type in PIECEWISE_TYPES else ""
         raise EnvdiffError(f"`show {kind}` takes a {expected} here, not a {value.type}.{hint}", value.span)
 
 

@@ -10,7 +10,8 @@ import numpy as np
 from envdiff.base.spelling import spell_all
 from envdiff.base.styles import Style, style_of
 from envdiff.base.tiles import Tile, TileItem
-from envdiff.base.values import Column, Type
+from envdiff.base.values import PIECEWISE_TYPES, Column, Type
+from envdiff.display.pictures import Pictured, caption, in_characters
 from envdiff.display.printing import counted
 
 SIGNIFICANT_DIGITS = 6
@@ -24,6 +25,10 @@ class ShownItem(NamedTuple):
     type: Type
     texts: list[str]
     color: str | None
+    pictured: list[Pictured | None] | None = None  # the ranvars or zedfuncs that the texts sum up; None in a gap
+
+    def with_pictures(self, is_ascii: bool) -> list[str]:
+        return self.texts if self.pictured is None else in_characters(self.pictured, self.texts, is_ascii)
 
 
 class Excerpt(NamedTuple):
@@ -47,9 +52,14 @@ def excerpt(tile: Tile, most: int = 1) -> Excerpt:
     shown = np.arange(lines) if lines <= most else np.r_[: most - last, lines - last : lines]
     columns = []
     for item in tile.items:
-        style = style_of(tile, item)
-        cells = item_texts(item.take(shown), style, "" if tile.kind == "table" else "n/a")
-        columns.append(ShownItem(item.label, item.column.type, cells, style.color))
+        style, part = style_of(tile, item), item.take(shown)
+        gap, pictured = "" if tile.kind == "table" else "n/a", None
+        if item.column.type in PIECEWISE_TYPES:
+            pictured = part.to_numpy().tolist()
+            cells = [gap if value is None else caption(value) for value in pictured]
+        else:
+            cells = item_texts(part, style, gap)
+        columns.append(ShownItem(item.label, item.column.type, cells, style.color, pictured))
     return Excerpt(columns, lines, None if lines <= most else most - last)
 
 

@@ -11,12 +11,11 @@ import numpy as np
 from envdiff.base.fits import Estimate, Fit
 from envdiff.base.values import Array
 from envdiff.display.cells import number
-from envdiff.display.printing import counted
+from envdiff.display.printing import BARS, counted
 
 _METHODS = {"newton": "Newton", "lbfgs": "L-BFGS", "adam": "Adam", "sgd": "SGD", "gradient": "gradient only"}
 _VERDICTS = {True: "converged", False: "not converged", None: "not checked"}
 _ERRORS = {"likelihood": "likelihood", "robust": "robust", "cluster": "clustered"}
-_BARS = "▁▂▃▄▅▆▇█"
 _SPARKLINE_WIDTH = 20
 _FEW_ITERATIONS = 20  # Newton's method usually ends within these, and the way there tells nothing
 _ERROR_DIGITS = 3  # a standard error is itself an estimate
@@ -41,7 +40,7 @@ class Curve(NamedTuple):
         with np.errstate(all="ignore"):
             heights = np.log(sample) if needs_log_scale(sample) else sample / 2  # halves cannot overflow the range
             shares = np.nan_to_num((heights - heights.min()) / np.ptp(heights))
-        return "".join(_BARS[round(share * (len(_BARS) - 1))] for share in shares)
+        return "".join(BARS[round(share * (len(BARS) - 1))] for share in shares)
 
 
 def needs_log_scale(values: Array) -> bool:

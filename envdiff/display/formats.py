@@ -9,14 +9,18 @@ from typing import Any, TextIO
 
 import numpy as np
 
+from envdiff.base.decisions import Zedfunc
 from envdiff.base.fits import Fit
 from envdiff.base.spelling import spell_all
 from envdiff.base.tiles import Tile, TileItem
-from envdiff.base.values import Array, Column, Type
+from envdiff.base.values import PIECEWISE_TYPES, Array, Column, Type, text_column
 from envdiff.display import fits
+from envdiff.display.pictures import Pictured
 from envdiff.display.printing import printable
 
 _CHUNK = 1 << 16  # lines spelled at a time, so that memory does not grow with the tile
+_PICTURED_CHUNK = 64  # each line may have thousands of buckets
+_SHARES = (0.05, 0.5, 0.95)
 _WITHOUT_DATA = ("label", "markdown", "assert")
 
 
@@ -34,10 +38,11 @@ def write_csv(outputs: Sequence[Tile | Fit], stream: TextIO) -> None:
     from envdiff.data.files.writing import csv_pieces
 
     tiles = [output for output in outputs if isinstance(output, Tile) and output.kind not in _WITHOUT_DATA]
-    tables = [{item.label: item.column for item in tile.items} for tile in tiles if tile.items]
-    for position, table in enumerate(tables or [_curves(output) for output in outputs if isinstance(output, Fit)]):
+    tables = [({item.label: _spelled(item) for item in tile.items}, tile.gaps) for tile in tiles if tile.items]
+    tables = tables or [(_curves(output), {}) for output in outputs if isinstance(output, Fit)]
+    for position, (columns, gaps) in enumerate(tables):
         stream.write("\n" * bool(position))
-        for piece in csv_pieces(table, ","):
+        for piece in csv_pieces(columns, ",", gaps):
             stream.write(printable(piece, keep="\n") if stream.isatty() else piece)
 
 
@@ -104,8 +109,25 @@ def _json_values(column: Column) -> list[Any]:
         return [value if math.isfinite(value) else None for value in column.widened().tolist()]
     if column.type is Type.BOOLEAN:
         return column.values.tolist()
+    if column.type in PIECEWISE_TYPES:
+        return [_json_object(value) for value in column.to_numpy()]
     distinct, positions = np.unique(column.values, return_inverse=True)  # dates and names repeat
     return np.array(spell_all(column.holding(distinct)), object)[positions].tolist()
+
+
+def _json_object(value: Pictured) -> dict[str, Any]:
+    if isinstance(value, Zedfunc):
+        return {"knots": value.knots.tolist(), "coefficients": value.coefficients.tolist()}
+    quantiles = dict(zip(map(str, _SHARES), value.quantile(_SHARES).tolist(), strict=True))
+    buckets = {"lows": value.lows.tolist(), "highs": value.highs.tolist(), "masses": value.masses.tolist()}
+    return {"mean": value.mean, "variance": value.variance, "quantiles": quantiles} | buckets
+
+
+def _spelled(item: TileItem) -> Column:
+    """A cell holds the key figures of a ranvar or zedfunc."""
+    if item.column.type not in PIECEWISE_TYPES:
+        return item.column
+    return text_column(text for chunk in _chunks(item) for text in spell_all(chunk.column))
 
 
 def _curves(fit: Fit) -> dict[str, Column]:
@@ -116,7 +138,8 @@ def _curves(fit: Fit) -> dict[str, Column]:
 
 
 def _chunks(item: TileItem) -> Iterator[TileItem]:
-    return (item.take(slice(start, start + _CHUNK)) for start in range(0, len(item.column), _CHUNK))
+    size = _PICTURED_CHUNK if item.column.type in PIECEWISE_TYPES else _CHUNK
+    return (item.take(slice(start, start + size)) for start in range(0, len(item.column), size))
 
 
 def _numbers(values: Array) -> TileItem:

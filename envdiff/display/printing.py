@@ -8,9 +8,11 @@ from rich.console import Console, RenderableType
 from rich.segment import Segment, Segments
 from rich.text import Text
 
+BARS, ASCII_BARS = "▁▂▃▄▅▆▇█", "_.:-=+*#"
+
 # Control characters, line separators, overrides of writing direction, and halves of surrogate pairs.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
-_ASCII_DRAWING = str.maketrans("▁▂▃▄▅▆▇█•▌─━│┌┐└┘├┤┬┴┼", "_.:-=+*#*|--|+++++++++")
+_ASCII_DRAWING = str.maketrans(BARS + "•▌─━│┌┐└┘├┤┬┴┼", ASCII_BARS + "*|--|+++++++++")
 
 
 def printable(text: str, encoding: str = "utf-8", keep: str = "") -> str:

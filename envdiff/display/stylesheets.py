@@ -21,6 +21,19 @@ CARDS = """
 .envdiff td { white-space: pre-wrap }
 .envdiff .number { text-align: right }
 .envdiff td.number { white-space: nowrap }
+.envdiff td.pictured { white-space: nowrap }
+.envdiff .picture { display: inline-flex; align-items: flex-end; gap: 4px; margin-right: 8px; vertical-align: bottom }
+.envdiff .picture small { min-width: 4ch; color: var(--muted); font-size: 11px }
+.envdiff .picture small:first-child { text-align: right }
+.envdiff .picture svg { width: 100px; height: 22px; overflow: visible }
+.envdiff .picture svg * { vector-effect: non-scaling-stroke }
+.envdiff .picture polyline { fill: none; stroke-width: 1.75 }
+.envdiff .picture .axis { stroke: var(--muted); opacity: .45 }
+.envdiff :not(td, th).pictured { max-width: 560px; font-weight: 600 }
+.envdiff dd.pictured:has(svg) { width: 220px }
+.envdiff :not(td).pictured .picture { display: flex; flex-wrap: wrap; justify-content: space-between; margin: 8px 0 0 }
+.envdiff :not(td).pictured svg { order: -1; width: 100%; height: 96px }
+.envdiff :not(td).pictured small { min-width: 0; font-weight: 400 }
 .envdiff td.gap { text-align: center; color: var(--muted) }
 """
 
@@ -38,6 +51,8 @@ a { color: #2f6fde }
                    min-height: calc(var(--rows, 0) * 88px - 16px); padding: 16px 20px; background: var(--card);
                    border: 1px solid var(--rule); border-radius: 10px; box-shadow: 0 1px 2px rgba(16, 24, 40, .05) }
 .envdiff .scalar, .envdiff .assert { flex-basis: 200px }
+.envdiff .scalar:has(.picture) { flex-basis: 320px }
+.envdiff .scalar .picture svg { height: 140px }
 .envdiff .linechart { flex-basis: 640px }
 .envdiff .fit, .envdiff .label, .envdiff .markdown { flex-basis: 100% }
 .envdiff .label { justify-content: flex-end; padding: 12px 0 0; background: none; border: 0; box-shadow: none }

@@ -48,7 +48,8 @@ def draw_table(tile: Tile, console: Console) -> None:
 
 
 def _column(cells: ShownItem, gap: int | None, console: Console) -> _Column:
-    texts = [literal(shortened(text, _LONGEST_CELL), console, cells.color or "") for text in cells.texts]
+    contents = cells.with_pictures(console.options.ascii_only)
+    texts = [literal(shortened(text, _LONGEST_CELL), console, cells.color or "") for text in contents]
     if gap:
         texts.insert(gap, Text("...", "dim"))
     return _Column(literal(shortened(cells.label, _LONGEST_CELL), console), texts, cells.type)

@@ -11,7 +11,7 @@ from envdiff.base.fits import Fit
 from envdiff.base.styles import style_of
 from envdiff.base.tiles import Tile
 from envdiff.display import fits
-from envdiff.display.cells import excerpt
+from envdiff.display.cells import ShownItem, excerpt
 from envdiff.display.printing import literal, put, put_line
 from envdiff.display.repeats import gathered, repeats_of
 from envdiff.display.slices import first_few, is_sliced
@@ -63,11 +63,10 @@ def _draw_tile(tile: Tile, console: Console) -> None:
             put_line(console, Text.assemble(("passed", "green"), ": " if tile.title else "", title))
         case "scalar":
             (cells,) = excerpt(tile).columns
-            value = literal("".join(cells.texts), console, cells.color or "")
-            put_line(console, Text.assemble(title, ": " if tile.title else "", value))
+            put_line(console, Text.assemble(title, ": " if tile.title else "", _value(cells, console)))
         case "summary":
             columns = excerpt(tile).columns
-            values = [literal("".join(cells.texts), console, cells.color or "") for cells in columns]
+            values = [_value(cells, console) for cells in columns]
             _draw_pairs([cells.label for cells in columns], values, console)
         case "table":
             draw_table(tile, console)
@@ -79,6 +78,10 @@ def _draw_tile(tile: Tile, console: Console) -> None:
             from envdiff.display.terminal_charts import draw_chart
 
             draw_chart(tile, console)
+
+
+def _value(item: ShownItem, console: Console) -> Text:
+    return literal("".join(item.with_pictures(console.options.ascii_only)), console, item.color or "")
 
 
 def _draw_fit(fit: Fit, console: Console) -> None:

@@ -35,7 +35,8 @@ def make_tile(evaluator: Columns, show: tree.Show) -> Tile:
 
 
 def write_tile(evaluator: Columns, path: tree.Expression, tile: Tile, pending: PendingWrites) -> None:
-    pending.add(evaluator.scalar(path), {item.label: item.column for item in tile.items}, path.span)
+    columns = {item.label: item.column for item in tile.items}
+    pending.add(evaluator.scalar(path), columns, path.span, gaps=tile.gaps)
 
 
 def labelled(evaluator: Columns, items: Sequence[tree.Item], table: Table) -> dict[str, Column]:
