@@ -11,8 +11,7 @@ from envdiff.base.tiles import CHARTS, SERIES_CHARTS, Area
 from envdiff.base.values import PIECEWISE_TYPES, Type
 from envdiff.check import tree
 from envdiff.check.charts import chart_items
-from envdiff.check.items import all_columns, column_read, key_item
-from envdiff.check.items import check_items as check_items
+from envdiff.check.items import all_columns, check_items, column_read, key_item
 from envdiff.check.relations import common_table, require_within
 from envdiff.check.scope import Scope, checks, constant
 from envdiff.check.tile_lines import Lines, lines_of, on_lines, refuse_totals_across_slices
@@ -99,9 +98,7 @@ def _path(scope: Scope, path: ast.Expression, items: Sequence[tree.Item]) -> tre
     if isinstance(path, ast.Literal):
         files.check_write(str(path.value), path.span)
     for item in items:
-        if not item.value.type.traits.fits_file:
-            cure = "Write numbers from it, such as its `quantile`, or the lines of `extend.ranvar`."
-            raise EnvdiffError(f"A file cannot hold a {item.value.type}. {cure}", item.value.span)
+        files.require_storable(item.value.type, item.value.span)
     return checked
 
 

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 
 def make_tile(evaluator: Columns, show: tree.Show) -> Tile:
-    title, items = evaluator.scalar(show.title), _tile_items(evaluator, show.items, show.table)
+    title, items = evaluator.scalar(show.title), tile_items(evaluator, show.items, show.table)
     slices = [item.column.values for item in items if item.role == "slice"]
     if keys := slices + sort_keys(evaluator, show.order, show.table):
         items = _on(items, ordering(keys))
@@ -39,16 +39,12 @@ def write_tile(evaluator: Columns, path: tree.Expression, tile: Tile, pending: P
     pending.add(evaluator.scalar(path), columns, path.span, gaps=tile.gaps)
 
 
-def labelled(evaluator: Columns, items: Sequence[tree.Item], table: Table) -> dict[str, Column]:
-    return {item.label: item.column for item in _tile_items(evaluator, items, table)}
-
-
 def sort_keys(evaluator: Columns, order: Sequence[tuple[tree.Expression, bool]], table: Table) -> list[Array]:
     """What `order by` sorts the kept lines by."""
     return [sort_key(evaluator.store.visible(evaluator.vector(key, table), table), down) for key, down in order]
 
 
-def _tile_items(evaluator: Columns, items: Sequence[tree.Item], table: Table) -> list[TileItem]:
+def tile_items(evaluator: Columns, items: Sequence[tree.Item], table: Table) -> list[TileItem]:
     """Each item on the kept lines. A label that is taken gets a number."""
     made: dict[str, TileItem] = {}
     condition = None
@@ -64,6 +60,9 @@ def _tile_items(evaluator: Columns, items: Sequence[tree.Item], table: Table) ->
         gaps = None if condition is None else ~evaluator.store.visible(condition, table).values
         made[label] = TileItem(label, column, item.style, item.role, gaps)
     return list(made.values())
+
+
+_tile_items = tile_items
 
 
 def _only_where(evaluator: Columns, value: tree.Expression, condition: Column | None, table: Table) -> Column:
