@@ -9,19 +9,18 @@ import numpy as np
 from envdiff.base.errors import EnvdiffError
 from envdiff.base.fits import Finding, Fit
 from envdiff.base.values import Column, Type
+from envdiff.fitting.budget import budget_for
 from envdiff.fitting.findings import about_entries, about_metrics, about_validation
-from envdiff.fitting.lbfgs import lbfgs
 from envdiff.fitting.problem import Outcome, Problem
-from envdiff.fitting.step import record_step
+from envdiff.fitting.step import Step, find_inexact, record_penalty, record_step
 from envdiff.fitting.steps.method import descend, gradient
 from envdiff.tables.schema import SCALAR, Variable
 
 
 def fit(problem: Problem) -> tuple[Fit, dict[Variable, Column]]:
-    started, options = time.perf_counter(), problem.options
+    started = time.perf_counter()
     step = record_step(problem, [parameter.start for parameter in problem.parameters])[0]
-    method = gradient if options.mode == "gradient" else lbfgs if options.optimizer == "lbfgs" else descend
-    outcome = method(problem, step)
+    outcome = _by_its_method(problem, step)
 
     columns = {}
     for parameter, values in zip(problem.parameters, outcome.values, strict=True):
@@ -32,6 +31,49 @@ def fit(problem: Problem) -> tuple[Fit, dict[Variable, Column]]:
             Type.NUMBER, values.reshape(()) if parameter.variable.table is SCALAR else values
         )
     return _record(problem, outcome, time.perf_counter() - started), columns
+
+
+def _by_its_method(problem: Problem, step: Step) -> Outcome:
+    """Each method is imported when it is needed, for a quick start."""
+    options = problem.options
+    if options.mode == "gradient":
+        return gradient(problem, step)
+    if options.takes_steps:
+        return _checked(problem, step, descend(problem, step))
+    penalty = record_penalty(problem)
+    if not (inexact := find_inexact(step) or (penalty and find_inexact(penalty))):
+        from envdiff.fitting.minimum.method import to_minimum
+
+        return to_minimum(problem, step)
+    function, span = inexact
+    if options.optimizer or penalty:
+        what = f'`"{options.optimizer}"`' if options.optimizer else "`penalize`"
+        why = "draws at random" if function.is_random else "alters the gradient"
+        cure = (
+            "Leave it out, or drop `optimizer`."
+            if options.optimizer
+            else "Leave it out, or add the penalty to the loss."
+        )
+        raise EnvdiffError(
+            f"{what} needs a fixed loss and its true gradient, but `{function.name}` {why}. {cure}", span
+        )
+    from envdiff.fitting.steps.settling import settle
+
+    return settle(problem, step)
+
+
+def _checked(problem: Problem, step: Step, outcome: Outcome) -> Outcome:
+    is_sound = all(np.isfinite(each).all() for each in outcome.values) and not outcome.history.was_stopped
+    if (
+        problem.options.pulls
+        or not is_sound
+        or find_inexact(step)
+        or not (budget := budget_for(problem, step, outcome))
+    ):
+        return outcome
+    from envdiff.fitting.minimum.audit import audited
+
+    return audited(problem, step, outcome, budget)
 
 
 def _record(problem: Problem, outcome: Outcome, seconds: float) -> Fit:

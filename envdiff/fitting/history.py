@@ -55,6 +55,14 @@ class History:
             self.was_stopped = bool(problem.context.callback(epoch))
         self.report()
 
+    def amend(self, means: Array, validation_loss: float | None) -> None:
+        """Replaces the last epoch's figures."""
+        if not self.done:
+            return self.add(means, validation_loss)
+        self._means[-1] = means
+        self.validation_loss[-1:] = [] if validation_loss is None else [validation_loss]
+        return None
+
     def report(self, share_of_epoch: float = 0, finished: bool = False) -> None:
         self._reached = max(self._reached, self.done + share_of_epoch)
         listener = self.problem.context.progress

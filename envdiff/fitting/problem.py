@@ -17,6 +17,7 @@ from envdiff.tables.store import Store
 
 if TYPE_CHECKING:
     from envdiff.fitting.history import History
+    from envdiff.fitting.minimum.method import Minimum
 
 
 class Parameter(NamedTuple):
@@ -25,7 +26,6 @@ class Parameter(NamedTuple):
     start: Array
     lower: Array | None  # a scalar, or one for each entry
     upper: Array | None
-    is_bare_auto: bool = False  # the script left the start to us
 
     def bounds(self) -> list[Array]:
         ends = ((self.lower, -np.inf), (self.upper, np.inf))
@@ -41,11 +41,14 @@ class Problem(NamedTuple):
     parameters: list[Parameter]
     training: Array | None  # None: all lines
     validation: Array
-    clusters: Array | None = None  # for each line, the number of its key of `cluster`
 
     @property
     def training_count(self) -> int:
         return self.store.sizes[self.block.table] if self.training is None else len(self.training)
+
+    def by_parameter(self, entries: Array) -> list[Array]:
+        """Splits a vector over all the entries."""
+        return np.split(entries, np.cumsum([len(parameter.start) for parameter in self.parameters])[:-1])
 
 
 class Outcome(NamedTuple):
@@ -60,3 +63,4 @@ class Outcome(NamedTuple):
     converged: bool | None = None
     findings: tuple[Finding, ...] = ()
     jitter: float = 0  # an entry this close to a bound is held by it
+    minimum: Minimum | None = None  # of a fit to the minimum that ran to its end

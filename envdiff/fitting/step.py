@@ -16,6 +16,7 @@ from envdiff.record.replay import Replay
 from envdiff.tables.schema import SCALAR
 from envdiff.tape.activity import find_active
 from envdiff.tape.arrays import Arrays
+from envdiff.tape.builder import Builder, Copies
 from envdiff.tape.nodes import (
     Buffer,
     Node,
@@ -66,6 +67,19 @@ def record_step(
     outputs = recorder.record_line(block.table, line, epoch, block.body, (block.loss, *block.metrics.values()))
     tape = recorder.builder.finish([*outputs, *recorder.witnesses()])
     return Step(tape, Arrays(recorder.builder.arrays | arrays), list(buffers.values())), recorder
+
+
+def record_penalty(problem: Problem) -> Step | None:
+    """The sum of the block's penalties, as the step of a table with one line."""
+    block = problem.block
+    if not block.penalties:
+        return None
+    first, *others = block.penalties
+    alone = block._replace(table=SCALAR, body=(), loss=first, metrics={str(n): each for n, each in enumerate(others)})
+    step = record_step(problem._replace(block=alone), [parameter.start for parameter in problem.parameters])[0]
+    builder, copies = Builder(step.arrays), Copies()
+    builder.copy(step.tape.root.nodes, copies)
+    return step.on(builder.finish([sum(copies[output] for output in step.tape.outputs)]), builder.arrays)
 
 
 def diagnose(problem: Problem, values: Sequence[Array], lines: Sequence[int], epoch: int | None) -> EnvdiffError | None:

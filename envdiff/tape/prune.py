@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 
 from envdiff.tape.nodes import Block, Buffer, Check, Input, Leave, Load, Local, Loop, Node, Prefetch, Role, Touch, Write
 
 
-def needed_by(root: Block, results: Iterable[Node]) -> set[Node]:
-    """The results, and every node that has a part in them."""
+def needed_by(root: Block, results: Iterable[Node], given: Container[Node] = ()) -> set[Node]:
+    """The results, and every node that has a part in them. What the given nodes need does not count."""
     makers: defaultdict[Buffer | Block | Node, list[Node]] = defaultdict(list)
     for node in root.walk():
         if type(node) is Loop:
@@ -28,6 +28,8 @@ def needed_by(root: Block, results: Iterable[Node]) -> set[Node]:
         node = pending.pop()
         if node not in needed:
             needed.add(node)
+            if node in given:
+                continue
             pending += node.operands
             pending += makers.pop(node.block, ())
             pending += makers.pop(node.buffer if type(node) is Load else node, ())

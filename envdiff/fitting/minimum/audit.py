@@ -1,0 +1,89 @@
+"""After Adam or SGD on a fixed loss: looks for a lower point with Newton's method, within a small budget."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from envdiff.base.fits import Finding
+from envdiff.base.values import Array
+from envdiff.fitting.budget import Budget
+from envdiff.fitting.minimum.continuation import Widths, follow
+from envdiff.fitting.minimum.method import Model, modelled
+from envdiff.fitting.minimum.search import UNSEEN, Stop
+from envdiff.fitting.minimum.solve import Ending, Solution
+from envdiff.fitting.minimum.verdicts import name_of
+from envdiff.fitting.problem import Outcome, Problem
+from envdiff.fitting.step import Step
+
+_NOTABLE = 0.01  # of the loss
+_SEVERAL = 4  # standard errors
+_VISIBLE = 1e-3  # of an entry's size: a smaller move matters to nobody, even if it takes the loss to 0
+_FEWEST_FOR_AN_ERROR = 10  # elements
+_MOST_ITERATIONS = 30
+
+
+def audited(problem: Problem, step: Step, outcome: Outcome, budget: Budget) -> Outcome:
+    with modelled(problem, step, budget.engine) as model:
+        start = np.concatenate(outcome.values)
+        solution, widths = model.solution(start), Widths(model.objective)
+        before = float(widths.exact_losses(start).sum())
+        if not np.isfinite(before):
+            return outcome
+        ending = _search(model, solution, widths, budget)
+        after = widths.exact_losses(solution.search.point).sum() if widths.kinks else solution.search.losses.sum()
+        moves = np.abs(solution.values - start) / solution.units.clip(np.abs(start))
+        gain, loss = before - after, before + model.constant
+        if ending and gain <= UNSEEN * abs(loss) and not (ending.runaway | ending.flat | ending.unsettled).any():
+            return outcome._replace(converged=True)
+        if not (gain > 0 and (solution.values == model.box.clip(solution.values)).all() and moves.max() > _VISIBLE):
+            return outcome
+        entry = int(
+            np.argmax(
+                (moves > _VISIBLE) * np.abs(solution.values - start) * np.sqrt(solution.search.here.scale + 1e-300)
+            )
+        )
+        if gain < _NOTABLE * abs(loss) and not (ending and _is_significant(solution, start, entry)):
+            return outcome
+    number = int(np.searchsorted(model.objective.firsts, entry, "right")) - 1
+    name, count = name_of(problem, number, entry - model.objective.firsts[number]), problem.training_count
+    message = (
+        f"The steps ended above the minimum: the loss is {loss / count:.6g}, and can be {gain / count:.3g} lower. "
+        f"{name} is furthest off, at {start[entry]:.6g} against {solution.values[entry]:.6g}. "
+        "Drop the step options to get there."
+    )
+    return outcome._replace(converged=False, findings=(*outcome.findings, Finding("above_minimum", message)))
+
+
+def _search(model: Model, solution: Solution, widths: Widths, budget: Budget) -> Ending | None:
+    """None if the budget ran out first."""
+    search, objective, spent = solution.search, model.objective, 0.0
+
+    def on_pass(is_product: bool) -> None:
+        nonlocal spent
+        spent += objective.product_seconds if is_product else budget.pass_seconds
+        if spent > budget.seconds and hasattr(search, "step"):
+            raise Stop
+
+    objective.on_pass, active = on_pass, np.ones(solution.by.count, bool)
+    try:
+        if widths.kinks:
+            return follow(solution, widths, active, _MOST_ITERATIONS, opening=0.03)
+        return solution.settle(active, _MOST_ITERATIONS)
+    except Stop:
+        return None
+    finally:
+        objective.on_pass = lambda is_product: None
+
+
+def _is_significant(solution: Solution, start: Array, entry: int) -> bool:
+    """Whether the entry moved by several of its robust standard errors."""
+    search, objective = solution.search, solution.objective
+    if solution.shears or objective.uses[entry] < _FEWEST_FOR_AN_ERROR or objective.has_kinks:
+        return False
+    free = search.free(search.here)
+    influence = search.solver(search.here, free).solve((np.arange(len(start)) == entry) * 1.0, 1e-3)
+    scores = objective.each(
+        lambda part, at: part.by_element(at.slopes * part.design.times(influence)), search.here.parts
+    )
+    variance = sum(float(each @ each) for each in scores)
+    return bool(free[entry] and (search.point[entry] - start[entry]) ** 2 > _SEVERAL**2 * variance)

@@ -1,0 +1,102 @@
+"""Minimises a loss with kinks: rounds them off, then follows the minimum as their width shrinks to nothing."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+
+from envdiff.base.values import Array
+from envdiff.fitting.minimum.solve import Ending, Solution
+from envdiff.fitting.objective.kinks import Kink
+from envdiff.fitting.objective.total import Objective
+
+_SHRINK = 0.1
+_JUDGED_AT = 2e-3  # of the typical gap: narrow enough to be near the true loss, and wide enough for a sound Hessian
+_FINEST = 2e-10  # likewise
+_MOST_STAGES = 40
+_SLACK = 1e-3  # of what the rounding adds to the loss: an early stage need not be solved any closer
+_VANISHING = 1e-3
+
+
+class Widths:
+    """One for each kink of the script in each component, since kinks have units and components have scales."""
+
+    def __init__(self, objective: Objective) -> None:
+        self.objective = objective
+        self.kinks: list[Kink] = list(dict.fromkeys(kink for part in objective.parts for kink in part.code.kinks))
+        self.values = np.zeros((len(self.kinks), objective.components.count))
+
+    def set(self, values: Array) -> None:
+        self.values = values
+        for kink, widths in zip(self.kinks, values, strict=True):
+            for part in self.objective.parts:
+                if kink in part.code.kinks:
+                    part.arrays[kink.width][part.elements] = widths[0 if part.components is None else part.components]
+
+    def exact_losses(self, point: Array) -> Array:
+        values = self.values
+        self.set(0 * values)
+        losses = self.objective.losses(point)
+        self.set(values)
+        return losses
+
+    def gaps(self) -> Array:
+        """The mean distance from each kink, in the last pass for the losses."""
+        totals = np.zeros((2, *self.values.shape))
+        for number, kink in enumerate(self.kinks):
+            for part in self.objective.parts:
+                if kink in part.code.kinks:
+                    own = np.nan_to_num(part.arrays[kink.gaps].reshape(-1, 2)[part.elements].T)
+                    labels = np.broadcast_to(0 if part.components is None else part.components, own.shape[1])
+                    totals[:, number] += [np.bincount(labels, each, totals.shape[2]) for each in own]
+        return totals[0] / np.maximum(totals[1], 1)
+
+
+def follow(solution: Solution, widths: Widths, active: Array, most_iterations: int, opening: float) -> Ending:
+    """`opening` is the first width, as a share of the typical gap."""
+    search, by, objective = solution.search, solution.by, solution.objective
+    widths.exact_losses(search.point)
+    gaps = widths.gaps()
+    widths.set(opening * np.where(gaps > 0, gaps, 1))
+    ending = solution.settle(active, most_iterations)
+    earlier, is_judged = None, False
+    for stage in range(_MOST_STAGES):
+        exact = widths.exact_losses(search.point)
+        gaps = widths.gaps()
+        # In an exact fit the gaps shrink with the widths, until the loss has nothing more to tell.
+        shares = (widths.values / gaps).max(axis=0, where=gaps > 0, initial=0)
+        excess = np.abs(search.losses - exact)
+        going = active & (shares > _FINEST) & (excess > 100 * search.noise(search.here))
+        if not is_judged and (not going.any() or shares.max() < _JUDGED_AT or stage >= 4):
+            ending, is_judged = solution.settle(active, most_iterations), True
+            earlier = None if going.any() else earlier
+        if not going.any():
+            break
+        point, sheared = search.point, len(solution.shears)
+        shrink = np.where(going, _SHRINK, 1)
+        widths.set(widths.values * shrink)
+        if earlier is not None:  # near its end the path is straight
+            _take_if_lower(solution, point + _SHRINK * (point - earlier) * by.spread(going), objective.losses)
+        solution.descend(going, most_iterations, _SLACK * _SHRINK * excess)
+        earlier = point if sheared == len(solution.shears) else None
+    if earlier is not None:
+        _land(solution, widths, earlier)
+    return ending._replace(unsettled=ending.unsettled | (by.spread(search.is_stuck) & ~search.frozen))
+
+
+def _take_if_lower(
+    solution: Solution, point: Array, losses: Callable[[Array], Array], margin: Array | float = 0.0
+) -> None:
+    search = solution.search
+    point = search.box.clip(point)
+    is_lower = losses(point) <= losses(search.point) + margin
+    search.point = np.where(solution.by.spread(is_lower), point, search.point)
+
+
+def _land(solution: Solution, widths: Widths, earlier: Array) -> None:
+    """Carries the path on to a width of 0. An entry that shrinks with it, as under a lasso, ends at exactly 0."""
+    search = solution.search
+    end = search.point + (search.point - earlier) * _SHRINK / (1 - _SHRINK)
+    end = np.where(np.abs(end) < _VANISHING * np.abs(earlier), 0, end)
+    _take_if_lower(solution, end, widths.exact_losses, search.noise(search.here))

@@ -1,0 +1,200 @@
+"""Fits a block to its minimum: builds the objective, finds a start, searches, and reports."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from envdiff.base.errors import EnvdiffError
+from envdiff.base.fits import Finding
+from envdiff.base.values import Array
+from envdiff.fitting.history import History
+from envdiff.fitting.minimum.continuation import Widths
+from envdiff.fitting.minimum.curves import Means
+from envdiff.fitting.minimum.search import Box, Stop
+from envdiff.fitting.minimum.solve import Ending, Solution, natural_units
+from envdiff.fitting.minimum.starts import improved, minimise
+from envdiff.fitting.minimum.verdicts import about_ending
+from envdiff.fitting.objective.terms import split
+from envdiff.fitting.objective.total import Objective
+from envdiff.fitting.problem import Outcome, Problem
+from envdiff.fitting.step import Step, diagnose, record_penalty
+from envdiff.tape import engines
+from envdiff.tape.cost import operations
+from envdiff.tape.engines.workers import Workers
+from envdiff.tape.nodes import Load
+from envdiff.tape.precompute import precompute
+from envdiff.tape.prune import needed_by
+
+MOST_ITERATIONS = 10_000
+_PASSES = 60  # for the choice of engine: the work of a usual fit, in passes for the loss alone
+_LINES_REPLAYED = 1000
+_SECONDS_WORTH_TAMING_BLAS = 1e-3
+
+
+class Model(NamedTuple):
+    """A block's objective, with what it was made from."""
+
+    problem: Problem
+    step: Step
+    engine: str
+    objective: Objective
+    constant: float  # what the loss has that the objective's terms leave out
+    loss_parts: int  # how many of the objective's parts are of the lines' loss. Those of the penalties follow
+
+    @property
+    def box(self) -> Box:
+        return Box(
+            *(np.concatenate(side) for side in zip(*(each.bounds() for each in self.problem.parameters), strict=True))
+        )
+
+    def solution(self, start: Array, uses_secants: bool = False) -> Solution:
+        given = np.concatenate([each.start for each in self.problem.parameters])
+        units = np.where(_open_entries(self.problem) | (given == 0), natural_units(self.objective), np.abs(given))
+        return Solution(self.objective, self.box, start, units, uses_secants)
+
+
+class Minimum(NamedTuple):
+    """What standard errors are worked out from."""
+
+    model: Model
+    solution: Solution
+    ending: Ending
+
+
+def training_lines(problem: Problem) -> Array | slice:
+    return slice(0, problem.training_count) if problem.training is None else problem.training
+
+
+def _prepared(step: Step, engine: str) -> tuple[Step, str]:
+    if engine == "native":
+        step = step.on(*precompute(step.tape, step.arrays))
+    return step, engine if engines.can_compile(step.tape.root) else "python"
+
+
+@contextmanager
+def modelled(problem: Problem, step: Step, engine: str | None = None) -> Iterator[Model]:
+    penalty = record_penalty(problem)
+    work = problem.training_count * operations(step.tape.root) + (operations(penalty.tape.root) if penalty else 0)
+    step, engine = _prepared(step, engine or problem.context.engine_for(step.tape.root, _PASSES * work))
+    if penalty:
+        penalty, engine = _prepared(penalty, engine)
+    terms, constant = split(step, training_lines(problem), engine)
+    penalties = split(penalty, slice(0, 1), engine)[0] if penalty else []
+    with Workers(engine, problem.context.threads) as workers, ExitStack() as limits:
+        if work * 1e-9 > _SECONDS_WORTH_TAMING_BLAS:  # its own threads would fight ours, and could change the bits
+            from threadpoolctl import threadpool_limits
+
+            limits.enter_context(threadpool_limits(1, "blas"))
+        objective = Objective([*terms, *penalties], [len(each.start) for each in problem.parameters], engine, workers)
+        count = sum(any(part.term is term for term in terms) for part in objective.parts)
+        yield Model(problem, step, engine, objective, constant, count)
+
+
+def _open_entries(problem: Problem) -> Array:
+    return np.repeat(
+        [each.is_bare_auto for each in problem.block.parameters], [len(each.start) for each in problem.parameters]
+    )
+
+
+class _Reporter:
+    """Adds a point to the curves after each iteration."""
+
+    def __init__(self, model: Model, solution: Solution, widths: Widths) -> None:
+        self.model, self.solution, problem = model, solution, model.problem
+        self.history = History(problem, problem.options.epochs or MOST_ITERATIONS, self.values, is_open_ended=True)
+        is_plain = not (problem.block.metrics or problem.block.penalties or widths.kinks)
+        self.training = None if is_plain else Means(model.step, training_lines(problem), model.engine)
+        self.validation = Means(model.step, problem.validation, model.engine) if len(problem.validation) else None
+
+    def values(self) -> list[Array]:
+        return self.model.problem.by_parameter(self.solution.box.clip(self.solution.values))
+
+    def _now(self) -> tuple[Array, float | None]:
+        loss = (self.solution.search.losses.sum() + self.model.constant) / self.model.problem.training_count
+        means = self.training.at(self.values()) if self.training else np.array([loss])
+        return means[None], float(self.validation.at(self.values())[0]) if self.validation else None
+
+    def iterated(self) -> None:
+        history = self.history
+        history.add(*self._now())
+        if history.was_stopped:
+            raise Stop("The fit was stopped short of a minimum.")
+        if history.done >= history.epochs:
+            cure = (
+                "Raise `epochs`, or leave it out"
+                if self.model.problem.options.epochs
+                else "Try another start, or bounds"
+            )
+            raise Stop(f"The fit had not reached a minimum after {history.done:,} iteration(s). {cure}.")
+
+    def finish(self) -> None:
+        """The last point of the curves is that of the values that the script gets."""
+        self.history.amend(*self._now())
+
+
+def to_minimum(problem: Problem, step: Step) -> Outcome:
+    method: Literal["newton", "lbfgs"] = "lbfgs" if problem.options.optimizer == "lbfgs" else "newton"
+    with modelled(problem, step) as model:
+        objective, is_open = model.objective, _open_entries(problem)
+        solution = model.solution(np.concatenate([each.start for each in problem.parameters]), method == "lbfgs")
+        widths = Widths(objective)
+        solution.search.point = improved(solution, widths, is_open & objective.touched)
+        if not np.isfinite(solution.search.losses.sum() + model.constant):
+            raise _undefined_start(model, solution)
+        reporter = _Reporter(model, solution, widths)
+        solution.search.on_iteration, objective.workers.while_waiting = reporter.iterated, reporter.history.report
+        objective.on_pass = lambda is_product: reporter.history.report()
+        findings: Sequence[Finding]
+        try:
+            ending = minimise(solution, widths, is_open & objective.touched)
+            findings, minimum = tuple(about_ending(problem, ending)), Minimum(model, solution, ending)
+        except Stop as stop:
+            findings, minimum = (Finding("not_converged", str(stop)),), None
+        finally:
+            reporter.history.report(finished=True)
+        reporter.finish()
+    untouched = minimum.ending.untouched if minimum else solution.untouched
+    return Outcome(
+        method,
+        model.engine,
+        reporter.history,
+        reporter.values(),
+        is_used=_is_used(problem, step, solution),
+        touched=problem.by_parameter(~untouched),
+        converged=all(finding.kind == "not_identified" for finding in findings),
+        findings=tuple(findings),
+        minimum=minimum,
+    )
+
+
+def _is_used(problem: Problem, step: Step, solution: Solution) -> list[bool]:
+    root = step.tape.root
+    read = {node.buffer for node in needed_by(root, step.tape.outputs[:1]) if type(node) is Load}
+    return [
+        buffer in read or own.any()
+        for buffer, own in zip(step.parameters, problem.by_parameter(~solution.untouched), strict=True)
+    ]
+
+
+def _undefined_start(model: Model, solution: Solution) -> EnvdiffError:
+    problem, objective, point = model.problem, model.objective, solution.search.point
+    lines = []
+    for part, losses in list(zip(objective.parts, objective.element_losses(point), strict=True))[: model.loss_parts]:
+        own = np.arange(part.term.lines.stop) if isinstance(part.term.lines, slice) else part.term.lines
+        is_faulty = np.broadcast_to(~np.isfinite(losses), part.length)
+        lines += own[part.elements][is_faulty][:_LINES_REPLAYED].tolist()
+    if not lines and np.isfinite(model.constant):
+        return EnvdiffError(
+            "The penalty is infinite or undefined at the start. Choose another, with `auto(mean, 0)`.",
+            (problem.block.penalties or [problem.block.loss])[0].span,
+        )
+    lines = sorted(lines) or np.arange(problem.store.sizes[problem.block.table])[training_lines(problem)].tolist()
+    error = diagnose(problem, problem.by_parameter(point), lines[:_LINES_REPLAYED], None)
+    return error or EnvdiffError(
+        "The loss is too large for a number at the start. Scale the data down, or choose another start.",
+        problem.block.loss.span,
+    )

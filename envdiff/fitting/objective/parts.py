@@ -1,0 +1,185 @@
+"""A part is a run of a term's elements that fits in the cache: their design, and the arrays that the kernels fill."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from envdiff.base.values import Array
+from envdiff.fitting.objective import kernels
+from envdiff.fitting.objective.design import Design
+from envdiff.fitting.objective.kernels import Kernels
+from envdiff.fitting.objective.predictors import SLOTS, Predictors
+from envdiff.fitting.objective.terms import Term
+from envdiff.tape.arrays import Arrays
+from envdiff.tape.cost import operations
+from envdiff.tape.engines import Kernel, Runner
+from envdiff.tape.nodes import Buffer
+
+_ROWS_IN_A_PART = 1 << 16
+_OPERATIONS_IN_A_PART = 4e6
+_MOST_SHARED_PARTS = 16  # each has a gradient of all the entries
+# Past this many numbers the blocks are not stored, and each product with them is a pass of its own.
+_LARGEST_BLOCKS = 5e7
+_NARROW = 6  # slots: blocks this small take about the memory of the data
+_LARGEST_DERIVATIVE = 1e150  # an infinite one is held to this, whose square is still a number
+
+
+class Derivatives(NamedTuple):
+    """Of one part, in its predictors."""
+
+    losses: Array
+    magnitudes: Array
+    predictors: Array
+    slopes: Array
+    blocks: Array | None  # None if the part is shared, or if they were not asked for
+    bends: Array | None  # for each row: the size of its own second derivative
+
+
+class Part:
+    """If its kernels are *shared*, all its elements see the same rows and count as one."""
+
+    def __init__(
+        self, predictors: Predictors, code: Kernels, elements: Array | slice, width: int, arrays: Arrays
+    ) -> None:
+        self.predictors, self.term, self.code, self.elements, self.width = (
+            predictors,
+            predictors.term,
+            code,
+            elements,
+            width,
+        )
+        self.length = elements.stop - elements.start if isinstance(elements, slice) else len(elements)
+        self.count = 1 if code.is_shared else self.length
+        self.row_count = self.count * width
+        self.arrays, self.stop = Arrays(arrays), np.zeros(1, np.uint8)
+        self.offsets: Array | None = None
+        self.components: Array | None = None  # of each element, if there are several
+        self._runners: dict[Kernel, Runner] = {}
+
+    def build(self, entry_count: int, all_dense: bool) -> None:
+        cells, self.offsets = self.predictors.below(slice(0, 1) if self.code.is_shared else self.elements, self.width)
+        if self.code.is_shared:
+            reached = self._run(self.code.reached, None, kernels.REACHED)[0]
+            cells = [each._replace(coefficients=reached[each.rows].astype(float)) for each in cells]
+        self.design = Design.of(cells, self.row_count, entry_count, all_dense and not self.code.is_shared)
+
+    def _array(self, buffer: Buffer) -> Array:
+        if buffer not in self.arrays:
+            sizes = {kernels.LOSSES: self.count, kernels.MAGNITUDES: self.count, kernels.CHOSEN: self.length}
+            size = self.row_count * self.width if buffer is kernels.BLOCKS else sizes.get(buffer, self.row_count)
+            self.arrays[buffer] = np.zeros(max(size, 1), buffer.dtype)
+            if buffer is kernels.ELEMENTS:
+                self.arrays[buffer] = np.arange(self.term.size)[self.elements]
+        return self.arrays[buffer]
+
+    def _run(self, kernel: Kernel, active: Array | None, *results: Buffer) -> list[Array]:
+        """Copies of the results, which are 0 for the elements of components that are not active."""
+        for buffer in results:
+            self._array(buffer)[:] = 0
+        if kernel not in self._runners:
+            for buffer in kernel.tape.buffers():
+                if buffer in _OWN:
+                    self._array(buffer)
+            self._runners[kernel] = kernel.runner(self.arrays, self.stop)
+        count = self.length
+        if self.code.is_listed:
+            is_some = active is not None and self.components is not None and not self.code.is_shared
+            chosen = np.flatnonzero(active[self.components]) if is_some else np.arange(count)  # type: ignore[index]
+            count = len(chosen)
+            self._array(kernels.CHOSEN)[:count] = chosen
+        self._runners[kernel](count, self.elements.start if isinstance(self.elements, slice) else 0, self.width)
+        return [self.arrays[buffer].copy() for buffer in results]
+
+    def predict(self, point: Array) -> Array:
+        predictors = self.design.times(point)
+        if self.offsets is not None:
+            predictors += self.offsets
+        self._array(SLOTS)[: self.row_count] = predictors
+        return predictors
+
+    def losses(self, point: Array, active: Array | None = None) -> Array:
+        self.predict(point)
+        for kink in self.code.kinks:
+            self.arrays[kink.gaps].reshape(-1, 2)[self.elements] = 0
+        return self._run(self.code.losses, active, kernels.LOSSES)[0]
+
+    def feels(self, point: Array, entries: Array) -> Array:
+        """Which elements' losses read one of these entries, in a branch that is taken."""
+        is_marked = self.design.pattern().times(entries.astype(float)) > 0
+        self._array(SLOTS)[: self.row_count] = np.where(is_marked, np.nan, self.predict(point))
+        return np.isnan(self._run(self.code.felt, None, kernels.LOSSES)[0])
+
+    def derivatives(self, point: Array, active: Array | None, with_curvature: bool) -> Derivatives:
+        predictors, first_order = self.predict(point), (kernels.LOSSES, kernels.MAGNITUDES, kernels.SLOPES)
+        blocks = bends = None
+        if with_curvature and not self.code.is_shared:
+            losses, magnitudes, slopes, flat = self._run(self.code.blocks, active, *first_order, kernels.BLOCKS)
+            blocks = _finite(flat)[: self.row_count * self.width].reshape(self.count, self.width, self.width)
+            bends = np.abs(blocks.diagonal(axis1=1, axis2=2)).ravel()
+        else:
+            losses, magnitudes, slopes = self._run(self.code.slopes, active, *first_order)
+        found = Derivatives(losses, magnitudes, predictors, _finite(slopes)[: self.row_count], blocks, bends)
+        if with_curvature and bends is None:  # the norms of the rows stand in for the diagonal
+            found = found._replace(
+                bends=np.sqrt(np.mean([self.bend(found, each) ** 2 for each in self._signs], axis=0))
+            )
+        return found
+
+    @functools.cached_property
+    def _signs(self) -> Array:
+        return np.random.default_rng(0).choice([-1.0, 1.0], (3, self.row_count))
+
+    def bend(self, at: Derivatives, rows: Array) -> Array:
+        """The blocks of second derivatives, times a vector over the rows."""
+        if at.blocks is None:
+            self._array(SLOTS)[: self.row_count], self._array(kernels.DIRECTION)[: self.row_count] = at.predictors, rows
+            return _finite(self._run(self.code.response, None, kernels.RESPONSE)[0])[: self.row_count]
+        if self.width == 1:
+            return at.blocks.ravel() * rows
+        return np.einsum("eij,ej->ei", at.blocks, rows.reshape(self.count, self.width)).ravel()
+
+    def by_element(self, rows: Array) -> Array:
+        return rows if self.width == 1 else rows.reshape(self.count, self.width).sum(axis=1)
+
+    def by_row(self, elements: Array) -> Array:
+        return elements if self.width == 1 else np.repeat(elements, self.width)
+
+
+_OWN = {SLOTS, *(each for each in vars(kernels).values() if isinstance(each, Buffer))}
+
+
+def _finite(derivatives: Array) -> Array:
+    if np.abs(derivatives).max() <= _LARGEST_DERIVATIVE:
+        return derivatives
+    return np.clip(np.nan_to_num(derivatives), -_LARGEST_DERIVATIVE, _LARGEST_DERIVATIVE)
+
+
+def parts_of(term: Term, firsts: Mapping[Buffer, int], sizes: Mapping[Buffer, int], engine: str) -> Iterator[Part]:
+    """Their sizes depend on the script and the data alone, so that sums come out the same on any number of threads."""
+    predictors = Predictors(term, firsts, sizes, whole=False)
+    widths = predictors.slot_counts()
+    is_shared = np.max(widths) > _NARROW and np.mean(np.square(widths, dtype=float)) * term.size > _LARGEST_BLOCKS
+    if is_shared:
+        predictors = Predictors(term, firsts, sizes, whole=True)
+        widths = predictors.slot_counts()
+    code = Kernels(predictors.above(), engine, None if predictors.sites or is_shared else widths, bool(is_shared))
+    arrays = Arrays(term.arrays)
+    for kink in code.kinks:
+        arrays |= {kink.width: np.zeros(term.size), kink.gaps: np.zeros(2 * term.size)}
+
+    is_uniform = np.min(widths) == np.max(widths)
+    order = None if is_uniform else np.argsort(widths, kind="stable")
+    code.is_listed = not is_uniform
+    edges = [0, term.size] if order is None else [0, *(np.flatnonzero(np.diff(widths[order])) + 1).tolist(), term.size]
+    for first, end in itertools.pairwise(edges):
+        width = int(np.max(widths) if order is None else widths[order[first]])
+        by_work = (end - first) * operations(term.tape.root) / _OPERATIONS_IN_A_PART
+        count = min(by_work, _MOST_SHARED_PARTS) if is_shared else max(by_work, (end - first) * width / _ROWS_IN_A_PART)
+        count = min(end - first, 2 * round(count / 2) or 1)  # an even number shares out better
+        for start, stop in itertools.pairwise(np.linspace(first, end, count + 1).astype(int).tolist()):
+            yield Part(predictors, code, slice(start, stop) if order is None else order[start:stop], width, arrays)
