@@ -45,7 +45,7 @@ class Generator(Expressions):
             aimed_at, sizes = "Picks", {rng.choice(["Items", "Items", "Shops"]): 0}
         tables, self.declarations = random_tables(rng, sizes)
         self.aim, self.aimed_at, self.columns_made = aim, tables[aimed_at], 0
-        # Crosses that a body reaches by going over one side. The docs do not say what a filter on them hides there.
+        # Crosses that a body reaches by going over one side. They get no filter, whose effect would depend on use.
         self.paired = set()
         # Few tables to a script, so that its statements meet.
         chosen = rng.sample([table for table in tables.values() if table.name not in ("Regions", "Week")], 2)
