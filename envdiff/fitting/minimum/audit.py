@@ -61,7 +61,7 @@ def _search(model: Model, solution: Solution, widths: Widths, budget: Budget) ->
     def on_pass(is_product: bool) -> None:
         nonlocal spent
         spent += objective.product_seconds if is_product else budget.pass_seconds
-        if spent > budget.seconds and hasattr(search, "step"):
+        if spent > budget.seconds and search.step.any():
             raise Stop
 
     objective.on_pass, active = on_pass, np.ones(solution.by.count, bool)

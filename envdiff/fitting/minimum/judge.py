@@ -52,6 +52,11 @@ def find_weakness(search: Search, here: Expansion, free: Array) -> Weakness:
         free, np.random.default_rng(0).choice([-1, 1], len(free)) * (1 + np.sin(np.arange(len(free)) + 1) / 2) / root, 0
     )
     is_counts = objective.squares == objective.uses  # as the column of a category is
+    # An element with an entry that ran away is past caring for the others.
+    gone = search.frozen & objective.touched
+    counts = objective.each(
+        lambda part: part.by_element(part.design.pattern().times(gone * 1.0)) == 0 if gone.any() else 1
+    )
     is_weak = is_null = np.zeros(by.count, bool)
     for _ in range(6):
         product = here.times(direction)
@@ -62,7 +67,7 @@ def find_weakness(search: Search, here: Expansion, free: Array) -> Weakness:
         if is_weak.any():
             moves = objective.each(lambda part, d=direction: part.design.times(d) ** 2)
             seen = objective.by_component(
-                [part.by_element(own) for part, own in zip(objective.parts, moves, strict=True)]
+                objective.each(lambda part, own, count: part.by_element(own) * count, moves, counts)
             )
             threshold = np.where(by.any(involved & ~is_counts), _NULL, _NULL_OF_COUNTS)
             is_null = seen < threshold * by.total(objective.squares * direction**2)

@@ -53,7 +53,7 @@ class Model(NamedTuple):
 
     def solution(self, start: Array, uses_secants: bool = False) -> Solution:
         given = np.concatenate([each.start for each in self.problem.parameters])
-        units = np.where(_open_entries(self.problem) | (given == 0), natural_units(self.objective), np.abs(given))
+        units = np.where(open_entries(self.problem) | (given == 0), natural_units(self.objective), np.abs(given))
         return Solution(self.objective, self.box, start, units, uses_secants)
 
 
@@ -94,7 +94,7 @@ def modelled(problem: Problem, step: Step, engine: str | None = None) -> Iterato
         yield Model(problem, step, engine, objective, constant, count)
 
 
-def _open_entries(problem: Problem) -> Array:
+def open_entries(problem: Problem) -> Array:
     return np.repeat(
         [each.is_bare_auto for each in problem.block.parameters], [len(each.start) for each in problem.parameters]
     )
@@ -139,12 +139,12 @@ class _Reporter:
 def to_minimum(problem: Problem, step: Step) -> Outcome:
     method: Literal["newton", "lbfgs"] = "lbfgs" if problem.options.optimizer == "lbfgs" else "newton"
     with modelled(problem, step) as model:
-        objective, is_open = model.objective, _open_entries(problem)
+        objective, is_open = model.objective, open_entries(problem)
         solution = model.solution(np.concatenate([each.start for each in problem.parameters]), method == "lbfgs")
         widths = Widths(objective)
         solution.search.point = improved(solution, widths, is_open & objective.touched)
         if not np.isfinite(solution.search.losses.sum() + model.constant):
-            raise _undefined_start(model, solution)
+            raise undefined_start(model, solution)
         reporter = _Reporter(model, solution, widths)
         solution.search.on_iteration, objective.workers.while_waiting = reporter.iterated, reporter.history.report
         objective.on_pass = lambda is_product: reporter.history.report()
@@ -180,7 +180,7 @@ def _is_used(problem: Problem, step: Step, solution: Solution) -> list[bool]:
     ]
 
 
-def _undefined_start(model: Model, solution: Solution) -> EnvdiffError:
+def undefined_start(model: Model, solution: Solution) -> EnvdiffError:
     problem, objective, point = model.problem, model.objective, solution.search.point
     lines = []
     for part, losses in list(zip(objective.parts, objective.element_losses(point), strict=True))[: model.loss_parts]:

@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from envdiff.base.values import Array
+from envdiff.fitting.minimum.factors import RIDGE
 from envdiff.fitting.minimum.lbfgs import MEMORY, Secants
 from envdiff.fitting.minimum.solvers import Solver, Solvers
 from envdiff.fitting.objective.total import EPSILON, Expansion, Objective
@@ -24,6 +25,7 @@ _SUFFICIENT = 0.1  # of the gain that the slope promises
 _BETTER_THAN_QUADRATIC = 0.55  # a parabola gains half of that. From here a longer step is worth trying
 _MOST_DOUBLINGS, _MOST_TRIALS = 6, 12
 _LARGEST_ENTRY, _LARGEST_CURVATURE = 1e50, 1e100  # an entry that gets past these has run away
+_CRAWLING = 0.01
 _LOOSEST, _TIGHTEST = 0.1, 1e-10  # tolerances of an iterative solver
 
 
@@ -57,6 +59,9 @@ class Search:
         self.boldness = WIDEST  # the first radius
         self.longest = WIDEST  # no step moves an entry by more than this multiple of its size
         self.is_stuck, self.has_bent_down = np.zeros(self.by.count, bool), np.zeros(self.by.count, bool)
+        self.step = np.zeros(len(point))  # the last one
+        self.is_crawling = np.zeros(self.by.count, bool)
+        self.patience = 0  # for this many iterations, a component that crawls is not paused
         self.on_iteration: Callable[[], object] = lambda: None
 
     @property
@@ -79,7 +84,7 @@ class Search:
         """Goes on until no active component has more to gain than rounding, or `slack`, can hide."""
         by, active = self.by, active.copy()
         radius, tolerance = np.full(by.count, self.boldness), np.full(by.count, _LOOSEST)
-        self.is_stuck = self.is_stuck & ~active
+        self.is_stuck, self.is_crawling = self.is_stuck & ~active, np.zeros(by.count, bool)
         secants: Secants | None = None
         for _ in range(most_iterations):
             if not active.any():
@@ -104,9 +109,8 @@ class Search:
                 promised = -by.total(here.gradient * step)
             is_quiet, bends_down = active & (promised <= noise), by.any(solver.downhill != 0)
             self.has_bent_down |= bends_down
-            self.step, self.last_solver = step, solver
-
             lengths, gains = self._along(here, step, active, is_quiet, noise)
+            self.step, self.patience = step, self.patience - 1
             if (on_saddle := is_quiet & bends_down).any():
                 is_quiet &= ~self._leave_saddle(solver.downhill, on_saddle, noise)
             self.on_iteration()
@@ -121,6 +125,9 @@ class Search:
                 radius = np.where(has_failed | (lengths < 1), shrunk, np.minimum(4 * radius * lengths, WIDEST))
                 self.is_stuck |= has_failed & ~is_unseen & (radius < _NARROWEST)
                 active &= ~(is_quiet | is_unseen | self.is_stuck)
+                if self.patience < 0:  # only the ridge sets the length of such a step
+                    self.is_crawling |= active & (RIDGE * by.total(here.scale * step**2) > _CRAWLING * promised)
+                    active &= ~self.is_crawling
             # Eisenstat and Walker's rule: solve as accurately as the last model predicted.
             tolerance = np.clip(np.nan_to_num(np.abs(2 * gains / promised - 1), nan=1), _TIGHTEST, _LOOSEST)
             is_smooth = ~active | (~is_quiet & ~has_failed & (lengths > 0.2))
@@ -166,8 +173,10 @@ class Search:
         by, relative = self.by, self.by.largest(np.abs(step) / self.sizes)
         lengths, searching = np.minimum(1, self.longest / relative), active.copy()
         taken, gains = np.zeros(by.count), np.zeros(by.count)
+        marching = self._marching(here, step)
         for trial in range(_MOST_TRIALS):
-            point = self.moved(here.point, step * by.spread(lengths * searching))
+            own = by.spread(lengths * searching)
+            point = self.moved(here.point, step * np.where(marching, own, np.minimum(own, 1)))
             losses = self.objective.losses(point, searching)
             gain, promised = here.losses - losses, by.total(here.gradient * (here.point - point))
             is_good = np.where(
@@ -194,6 +203,11 @@ class Search:
             if not searching.any():
                 break
         return np.where(taken > 0, taken, lengths), gains
+
+    def _marching(self, here: Expansion, step: Array) -> Array:
+        """The entries that a longer step is for. If most of the step repeats the last one, the others have arrived."""
+        repeats, energy = step * self.step > self.step**2 / 4, here.scale * step**2
+        return repeats | self.by.spread(self.by.total(energy * repeats) < 0.8 * self.by.total(energy))
 
     def _is_undefined_near(self, point: Array) -> Array:
         return self.objective.local([~np.isfinite(each) * 1.0 for each in self.objective.element_losses(point)]) > 0

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from envdiff.base.values import Array
-from envdiff.fitting.minimum.judge import Judge, Verdict, find_weakness
+from envdiff.fitting.minimum.judge import Judge, Verdict, Weakness, find_weakness
 from envdiff.fitting.minimum.search import Box, Search
 from envdiff.fitting.minimum.shear import Shear, shear
 from envdiff.fitting.minimum.solvers import Solvers
@@ -37,6 +37,7 @@ class Solution:
         self.start = start  # in the search's coordinates
         self.shears: list[Shear] = []
         self.pinned = np.zeros(len(start), bool)  # no shear may move these, since one took them past a bound
+        self._patience = 4
         self._plain = [(part.design, part.offsets) for part in objective.parts]
         self.runaway = np.zeros(len(start), bool)
 
@@ -77,11 +78,27 @@ class Solution:
         search.units = np.where(moves, natural_units(self.objective), search.units)
         search.frozen, search.solvers = search.frozen | ~self.objective.touched, Solvers(self.objective)
 
+    def _sharpen(self, weakness: Weakness) -> Array:
+        """Shears where that helps. Gives those components."""
+        is_blurred = weakness.is_blurred & (weakness.direction != 0) & (len(self.shears) < _MOST_SHEARS)
+        if is_blurred.any():
+            self._shear(weakness.direction * is_blurred, weakness.weights * is_blurred)
+        return self.by.any(is_blurred)
+
+    def _unblur(self) -> None:
+        search = self.search
+        free = search.free(search.here) & ~self.pinned & self.by.spread(search.is_crawling)
+        if not self._sharpen(find_weakness(search, search.here, free)).any():
+            search.patience = self._patience = 2 * self._patience
+
     def descend(self, active: Array, most_iterations: int, slack: Array | float = 0.0) -> None:
         """Sheared coordinates have no bounds, so a search that crosses one is taken back to it."""
         for _ in range(_MOST_SHEARS):
             before = self.box.clip(self.values)
             self.search.run(active, most_iterations, slack)
+            while self.search.is_crawling.any():
+                self._unblur()
+                self.search.run(self.search.is_crawling, most_iterations, slack)
             after = self.values
             if not (is_beyond := self.box.clip(after) != after).any():
                 return
@@ -114,10 +131,7 @@ class Solution:
             if active.any() and _ % 4 != 3 and _ != _MOST_ROUNDS - 1:
                 continue
             weakness = find_weakness(search, here, search.free(here) & ~self.pinned)
-            is_blurred = weakness.is_blurred & (weakness.direction != 0)
-            if is_blurred.any() and len(self.shears) < _MOST_SHEARS:
-                self._shear(weakness.direction * is_blurred, weakness.weights * is_blurred)
-                active |= by.any(is_blurred)
+            active |= self._sharpen(weakness)
             if not active.any():
                 break
         runaway = self._involving(self.runaway)

@@ -102,7 +102,7 @@ class Kernels:
             element = builder.load(ELEMENTS, position) if self.is_listed else first + turn
             yield Position(builder, position, element, builder.node(self.width or width), self.is_shared)
 
-    def _kernel(self, record: Callable[[Position], object]) -> Kernel:
+    def kernel(self, record: Callable[[Position], object]) -> Kernel:
         builder = Builder()
         with self.each_position(builder) as at:
             record(at)
@@ -117,12 +117,12 @@ class Kernels:
             routes = {kink.gaps: functools.partial(at.builder.add_to, kink.gaps) for kink in self.kinks}
             self._report(at, LOSSES, at.copy(self.tape, routes)[self.tape.outputs[0]])
 
-        return self._kernel(record)
+        return self.kernel(record)
 
     @functools.cached_property
     def felt(self) -> Kernel:
         """The losses, where a factor of 0 in the data hides even an undefined predictor."""
-        return self._kernel(lambda at: self._report(at, LOSSES, at.copy(self.exact, {}, True)[self.exact.outputs[0]]))
+        return self.kernel(lambda at: self._report(at, LOSSES, at.copy(self.exact, {}, True)[self.exact.outputs[0]]))
 
     @functools.cached_property
     def reached(self) -> Kernel:
@@ -133,7 +133,7 @@ class Kernels:
 
             at.copy(self.exact, {SLOTS: load})
 
-        return self._kernel(record)
+        return self.kernel(record)
 
     def _first_order(self, at: Position, tape: Tape, routes: Mapping[Buffer, Route]) -> None:
         loss = at.copy(tape, {self.gradient[1]: at.add_to(SLOPES), **routes})[tape.outputs[0]]
@@ -142,7 +142,7 @@ class Kernels:
 
     @functools.cached_property
     def slopes(self) -> Kernel:
-        return self._kernel(lambda at: self._first_order(at, self.gradient[0], {}))
+        return self.kernel(lambda at: self._first_order(at, self.gradient[0], {}))
 
     @functools.cached_property
     def blocks(self) -> Kernel:
@@ -167,14 +167,14 @@ class Kernels:
                 at.copy(tape, along(at, slot, directions[0]))
             return None
 
-        return self._kernel(record)
+        return self.kernel(record)
 
     @functools.cached_property
     def response(self) -> Kernel:
         gradient, shadow = self.gradient
         direction = direction_for(SLOTS, shadow)
         tape = with_tangents(gradient, [direction])
-        return self._kernel(
+        return self.kernel(
             lambda at: at.copy(tape, {direction[SLOTS]: at.load(DIRECTION), direction[shadow]: at.add_to(RESPONSE)})
         )
 

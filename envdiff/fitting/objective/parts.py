@@ -64,7 +64,7 @@ class Part:
     def build(self, entry_count: int, all_dense: bool) -> None:
         cells, self.offsets = self.predictors.below(slice(0, 1) if self.code.is_shared else self.elements, self.width)
         if self.code.is_shared:
-            reached = self._run(self.code.reached, None, kernels.REACHED)[0]
+            reached = self.run(self.code.reached, None, kernels.REACHED)[0]
             cells = [each._replace(coefficients=reached[each.rows].astype(float)) for each in cells]
         self.design = Design.of(cells, self.row_count, entry_count, all_dense and not self.code.is_shared)
 
@@ -77,7 +77,7 @@ class Part:
                 self.arrays[buffer] = np.arange(self.term.size)[self.elements]
         return self.arrays[buffer]
 
-    def _run(self, kernel: Kernel, active: Array | None, *results: Buffer) -> list[Array]:
+    def run(self, kernel: Kernel, active: Array | None, *results: Buffer) -> list[Array]:
         """Copies of the results, which are 0 for the elements of components that are not active."""
         for buffer in results:
             self._array(buffer)[:] = 0
@@ -106,23 +106,23 @@ class Part:
         self.predict(point)
         for kink in self.code.kinks:
             self.arrays[kink.gaps].reshape(-1, 2)[self.elements] = 0
-        return self._run(self.code.losses, active, kernels.LOSSES)[0]
+        return self.run(self.code.losses, active, kernels.LOSSES)[0]
 
     def feels(self, point: Array, entries: Array) -> Array:
         """Which elements' losses read one of these entries, in a branch that is taken."""
         is_marked = self.design.pattern().times(entries.astype(float)) > 0
         self._array(SLOTS)[: self.row_count] = np.where(is_marked, np.nan, self.predict(point))
-        return np.isnan(self._run(self.code.felt, None, kernels.LOSSES)[0])
+        return np.isnan(self.run(self.code.felt, None, kernels.LOSSES)[0])
 
     def derivatives(self, point: Array, active: Array | None, with_curvature: bool) -> Derivatives:
         predictors, first_order = self.predict(point), (kernels.LOSSES, kernels.MAGNITUDES, kernels.SLOPES)
         blocks = bends = None
         if with_curvature and not self.code.is_shared:
-            losses, magnitudes, slopes, flat = self._run(self.code.blocks, active, *first_order, kernels.BLOCKS)
+            losses, magnitudes, slopes, flat = self.run(self.code.blocks, active, *first_order, kernels.BLOCKS)
             blocks = _finite(flat)[: self.row_count * self.width].reshape(self.count, self.width, self.width)
             bends = np.abs(blocks.diagonal(axis1=1, axis2=2)).ravel()
         else:
-            losses, magnitudes, slopes = self._run(self.code.slopes, active, *first_order)
+            losses, magnitudes, slopes = self.run(self.code.slopes, active, *first_order)
         found = Derivatives(losses, magnitudes, predictors, _finite(slopes)[: self.row_count], blocks, bends)
         if with_curvature and bends is None:  # the norms of the rows stand in for the diagonal
             found = found._replace(
@@ -138,7 +138,7 @@ class Part:
         """The blocks of second derivatives, times a vector over the rows."""
         if at.blocks is None:
             self._array(SLOTS)[: self.row_count], self._array(kernels.DIRECTION)[: self.row_count] = at.predictors, rows
-            return _finite(self._run(self.code.response, None, kernels.RESPONSE)[0])[: self.row_count]
+            return _finite(self.run(self.code.response, None, kernels.RESPONSE)[0])[: self.row_count]
         if self.width == 1:
             return at.blocks.ravel() * rows
         return np.einsum("eij,ej->ei", at.blocks, rows.reshape(self.count, self.width)).ravel()
