@@ -211,6 +211,7 @@ def test_the_runs_of_a_block_are_told_together():
         "Title",
         "",
     ]
+    assert drawn([sound, doubtful], draw_all, "ascii").count("+/-") == 2
     screen = drawn([fit() for _ in range(99)] + [doubtful], draw_all)
     assert "100 runs, 80 not shown" in screen
     assert "Run 100: No minimum." in screen

@@ -35,7 +35,7 @@ def figure(chart: Chart) -> dict[str, Any]:
         "yaxis": _y_axis(chart),
         "showlegend": [series.label for series in chart.series] != [chart.y_label],
         "legend": {"orientation": "h", "x": 0, "y": 1, "yanchor": "bottom", "traceorder": "normal"},
-        "hovermode": "closest" if chart.kind == "scatter" else "x unified",
+        "hovermode": "closest" if chart.kind == "scatter" or chart.bars else "x unified",
         "hoverlabel": {"bgcolor": "#fff", "font": {"color": "#1c2330"}, "namelength": -1},
         "bargap": 0.04 if chart.kind == "histogram" else 0.25,
         "barcornerradius": 3,
@@ -109,7 +109,7 @@ def _format(series: Series) -> str:
 
 def _x_axis(chart: Chart) -> dict[str, Any]:
     x = chart.x
-    axis = _axis(chart.x_label, x) | {"showgrid": chart.kind == "scatter"}
+    axis = _axis(chart.x_label, x) | {"showgrid": chart.kind == "scatter", "showspikes": False}
     if chart.kind == "barchart":
         # Bars are numbered and then renamed, since plotly would merge two of the same name.
         names = {str(position): _text(name, _LONGEST_TICK) or " " for position, name in enumerate(chart.bars)}

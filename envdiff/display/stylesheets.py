@@ -72,8 +72,8 @@ code { padding: 1px 4px; border-radius: 4px; background: rgba(128, 136, 150, .14
 .fits summary { margin: 8px; font-size: 15px; font-weight: 600; cursor: pointer }
 .fits summary .note { margin-left: 6px }
 .envdiff .fit .lines table { width: auto; min-width: min(420px, 100%) }
-.curves { display: grid; grid-template-columns: repeat(auto-fit, minmax(min(320px, 100%), 560px));
-          gap: 0 24px; margin-top: 12px }
+.curves { display: flex; flex-wrap: wrap; gap: 0 24px }
+.curves > div { flex: 1 1 320px; max-width: 560px; margin-top: 12px }
 .envdiff section, .curves > div { container-type: inline-size }
 .chart { position: relative; flex: 1; min-height: clamp(300px, 56cqw, 460px) }
 .curves .chart { min-height: 220px }

@@ -95,9 +95,10 @@ def _draw_fit(fit: Fit, console: Console) -> None:
 def _draw_repeats(runs: Sequence[Fit], console: Console) -> None:
     repeats = repeats_of(runs, _MOST_RUNS)
     put_line(console, Text.assemble(literal(fits.heading(runs[0]), console, "bold"), ": ", repeats.description))
-    _draw_rows(repeats.rows, console, texts=2)
+    sign = "+/-" if console.options.ascii_only else "±"
+    _draw_rows([[text.replace("±", sign) for text in row] for row in repeats.rows], console, texts=2)
     if repeats.note:
-        put_line(console, Text(f"  {repeats.note}", "dim"))
+        put_line(console, Text(f"  {repeats.note}".replace("±", sign), "dim"))
     _draw_warnings(repeats.warnings, console)
     console.line()
 
