@@ -8,8 +8,10 @@ from envdiff.base.errors import EnvdiffError, suggest
 from envdiff.base.values import Type
 from envdiff.check import tree
 from envdiff.check.bodies import returned
+from envdiff.check.exports import check_body, export_passes
 from envdiff.check.likelihoods import is_likelihood
 from envdiff.check.options import OPTIONS, validate
+from envdiff.check.pruning import pruned, variables_read
 from envdiff.check.relations import require_within
 from envdiff.check.scope import Scope, checks, constant
 from envdiff.check.shrinkage import check_penalties, require_suitable_options, with_laws
@@ -25,7 +27,7 @@ def _autodiff(block: ast.Autodiff, scope: Scope) -> list[tree.Statement]:
     span = block.span.to(block.table.span)
     scope.require_script("An `autodiff` block", span)
     table = scope.table(block.table)
-    options, cluster = _options(block, table, scope)
+    options, cluster, train = _options(block, table, scope)
     parameters: list[tree.Parameter] = []
     statements: list[ast.Statement] = []
     body, result = returned(block.body, "an `autodiff` block", span)
@@ -51,20 +53,21 @@ def _autodiff(block: ast.Autodiff, scope: Scope) -> list[tree.Statement]:
     penalties = check_penalties(body, parameters, scope)
 
     with scope.autodiff(table, [each.variable for each in parameters]) as inner:
-        checked = inner.block(tuple(statements))
+        checked, exported = check_body(statements, [each.variable for each in parameters], inner)
         loss, metrics = _loss_and_metrics(result, inner)
-    fit = tree.Fit(span, table, options, tuple(parameters), tuple(checked), loss, metrics)
+    trained = pruned(checked, variables_read((loss, *metrics.values()))) if exported else checked
+    fit = tree.Fit(span, table, options, tuple(parameters), trained, loss, metrics, train=train)
     fit = fit._replace(penalties=penalties, cluster=cluster, is_likelihood=is_likelihood(fit.body, loss))
     require_added_sums(fit)
     require_suitable_options(fit, _literals(options))
-    return [fit]
+    return [fit._replace(exports=export_passes(fit, checked, exported, scope))]
 
 
 def _options(
     block: ast.Autodiff, table: Table, scope: Scope
-) -> tuple[dict[str, tree.Expression], tuple[tree.Expression, ...]]:
-    """Those that have one value, and the keys of `cluster`."""
-    names = {name.lower(): name for name in (*OPTIONS, "cluster")}
+) -> tuple[dict[str, tree.Expression], tuple[tree.Expression, ...], tree.Expression | None]:
+    """Those that have one value, the keys of `cluster`, and the condition of `train`."""
+    names = {name.lower(): name for name in (*OPTIONS, "cluster", "train")}
     options, cluster = dict[str, tree.Expression](), tuple[tree.Expression, ...]()
     for option in block.options:
         name = names.get(option.name.key)
@@ -77,13 +80,17 @@ def _options(
             cluster = scope.into(table).keys(option.value)
             for key in cluster:
                 require_within(scope, key, table, "`cluster`")
+        elif name == "train":
+            options[name] = scope.into(table).value(option.value, Type.BOOLEAN, "`train`")
+            require_within(scope, options[name], table, "`train`")
         elif name == "validation" and (column := scope.into(table).value(option.value)).type is Type.BOOLEAN:
             require_within(scope, column, table, "`validation`")
             options[name] = column
         else:
             options[name] = scope.scalar(option.value, OPTIONS[name].type, f"`{name}`")
+    train = options.pop("train", None)
     validate(_literals(options), {name: value.span for name, value in options.items()})
-    return options, cluster
+    return options, cluster, train
 
 
 def _literals(options: dict[str, tree.Expression]) -> dict[str, Any]:

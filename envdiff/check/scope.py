@@ -84,6 +84,7 @@ class Enclosure(Enum):
     BLOCK = "an `autodiff` block"
     EACH = "an `each` or `for`"
     FUNCTION = "a function"
+    SIMULATION = "a `montecarlo` block"
 
 
 # Each kind of syntax registers its check here, so that the modules which hold them need not import one another.
@@ -108,6 +109,7 @@ class Scope(NamedTuple):
     target: Table = SCALAR  # where aggregators go
     says_into: bool = False  # whether the target was named by `into`
     kept_by_line: frozenset[Variable] = frozenset()  # the kept columns of which a turn has one line
+    sees_whole: frozenset[Table] = frozenset()  # the tables of the `for` loops around, which aggregators may see whole
     statement: ast.Statement | None = None  # the script's own, around this point
     needs: frozenset[str] = frozenset()  # the modifiers that a function must have to be called here
     within: frozenset[str] = frozenset()  # the script's own blocks around: "loop", "where"

@@ -1,11 +1,13 @@
-"""Works out what an `autodiff` block starts from: its options, its lines, and its parameters' starts and bounds."""
+"""Works out what an `autodiff` block starts from (options, lines, starts and bounds), and what it exports."""
 
 from __future__ import annotations
+
+from collections.abc import Sequence
 
 import numpy as np
 
 from envdiff.base.errors import EnvdiffError, Span
-from envdiff.base.values import Array, Type
+from envdiff.base.values import Array
 from envdiff.check import tree
 from envdiff.check.options import OPTIONS, Options, validate
 from envdiff.check.shrinkage import require_suitable_options
@@ -14,6 +16,7 @@ from envdiff.evaluate.demand import Demand
 from envdiff.evaluate.unfitted import refuse_unfitted
 from envdiff.fitting.problem import Parameter, Problem
 from envdiff.library import FUNCTIONS
+from envdiff.tables.keys import Groups
 from envdiff.tape.hashing import branch
 
 _DEVIATIONS_FROM_A_BOUND = 3
@@ -28,21 +31,43 @@ def prepare(evaluator: Columns, block: tree.Fit) -> Problem:
     refuse_unfitted(block, options)
     parameters = [_parameter(evaluator, parameter) for parameter in block.parameters]
 
-    training, validation = store.kept_lines(block.table), np.zeros(0, np.intp)
-    if option := block.options.get("validation"):
-        lines = np.arange(store.sizes[block.table]) if training is None else training
-        if option.type is Type.BOOLEAN:
-            held_out = evaluator.vector(option, block.table).values[lines]
-        else:
-            held_out = _drawn(len(lines), given["validation"], context.next_stream(store))
-        training, validation = lines[~held_out], lines[held_out]
-        if len(lines) and not (len(training) and len(validation)):
-            which = "no line to train on" if len(validation) else "no line to validate on"
-            raise EnvdiffError(f"`validation` leaves {which}, out of {len(lines):,}.", option.span)
-    if (store.sizes[block.table] if training is None else len(training)) == 0:
-        why = "no line passes the filters" if store.sizes[block.table] else "it has no lines"
-        raise EnvdiffError(f"There is nothing to fit in `{block.table.name}`: {why}.", block.span)
-    return Problem(block, store, context, context.next_stream(store), options, parameters, training, validation)
+    training, validation = _lines(evaluator, block, options)
+    keys = [evaluator.vector(key, block.table).values for key in block.cluster]
+    clusters = Groups(keys).codes if keys else None
+    return Problem(block, store, context, context.next_stream(store), options, parameters, training, validation, clusters)
+
+
+def export(evaluator: Columns, exports: Sequence[tree.Assign]) -> None:
+    """All are computed before any is assigned, since the body reads the columns as the fit found them."""
+    results = [evaluator.finite(each.value, each.targets[0].table) for each in exports]
+    for statement, columns in zip(exports, results, strict=True):
+        for variable, column in zip(statement.targets, columns, strict=True):
+            evaluator.store.assign(variable, column)
+
+
+def _lines(evaluator: Columns, block: tree.Fit, options: Options) -> tuple[Array | None, Array]:
+    """Those to train on, or None for all, and those to validate on."""
+    store, table = evaluator.store, block.table
+    training, size = store.kept_lines(table), store.sizes[table]
+    if (size if training is None else len(training)) == 0:
+        why = "no line passes the filters" if size else "it has no lines"
+        raise EnvdiffError(f"There is nothing to fit in `{table.name}`: {why}.", block.span)
+    if block.train:
+        meets = evaluator.vector(block.train, table).values
+        training = np.flatnonzero(meets) if training is None else training[meets[training]]
+        if not len(training):
+            raise EnvdiffError(f"There is nothing to fit in `{table.name}`: no line meets `train`.", block.train.span)
+    if not (option := block.options.get("validation")):
+        return training, np.zeros(0, np.intp)
+    lines = np.arange(size) if training is None else training
+    if options.validation is None:
+        held_out = evaluator.vector(option, table).values[lines]
+    else:
+        held_out = _drawn(len(lines), options.validation, evaluator.context.next_stream(store))
+    if held_out.all() or not held_out.any():
+        which = "no line to train on" if held_out.any() else "no line to validate on"
+        raise EnvdiffError(f"`validation` leaves {which}, out of {len(lines):,}.", option.span)
+    return lines[~held_out], lines[held_out]
 
 
 def _drawn(count: int, share: float, stream: int) -> Array:

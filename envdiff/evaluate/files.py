@@ -5,7 +5,7 @@ from __future__ import annotations
 from envdiff.check import tree
 from envdiff.data.files import PendingWrites, read_table
 from envdiff.evaluate.columns import Columns
-from envdiff.evaluate.tiles import _tile_items, sort_keys
+from envdiff.evaluate.tiles import sort_keys, tile_items
 from envdiff.tables.keys import ordering
 from envdiff.tables.schema import Table
 
@@ -21,7 +21,7 @@ def read(evaluator: Columns, table: Table, form: tree.Given | tree.File) -> None
 
 
 def write(evaluator: Columns, statement: tree.Write, pending: PendingWrites) -> None:
-    items = _tile_items(evaluator, statement.items, statement.table)
+    items = tile_items(evaluator, statement.items, statement.table)
     if keys := sort_keys(evaluator, statement.order, statement.table):
         lines = ordering(keys)
         items = [item.take(lines) for item in items]

@@ -12,7 +12,7 @@ from envdiff.base.errors import EnvdiffError
 from envdiff.base.fits import Fit
 from envdiff.base.tiles import Tile
 from envdiff.check import tree
-from envdiff.evaluate.blocks import prepare
+from envdiff.evaluate.blocks import export, prepare
 from envdiff.evaluate.columns import Columns
 from envdiff.evaluate.delta.provenance import traced
 from envdiff.evaluate.files import write
@@ -104,6 +104,7 @@ class Script(Columns):
         for variable, column in columns.items():
             self.store.assign(variable, column)
         self.outputs.append(record)
+        export(self, block.exports)
 
     def _show(self, statement: tree.Show) -> None:
         self.outputs.append(tile := make_tile(self, statement))
@@ -113,5 +114,5 @@ class Script(Columns):
     def _pending(self) -> PendingWrites:
         from envdiff.data.files import PendingWrites
 
-        self.writes = self.writes or PendingWrites(self.context.data)
+        self.writes = self.writes or PendingWrites(self.context.data, self.store.headers_read)
         return self.writes

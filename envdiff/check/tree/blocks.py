@@ -9,7 +9,7 @@ from envdiff.check.tree.expressions import Expression
 from envdiff.tables.schema import Table, Variable
 
 if TYPE_CHECKING:
-    from envdiff.check.tree.statements import Block
+    from envdiff.check.tree.statements import Assign, Block
 
 
 class Law(NamedTuple):
@@ -40,3 +40,5 @@ class Fit(NamedTuple):
     penalties: tuple[Expression, ...] = ()  # scalars that see every table whole, and none of the body's variables
     cluster: tuple[Expression, ...] = ()  # the keys after `cluster:`
     is_likelihood: bool = False  # the loss is written as a sum of negated log-likelihoods
+    train: Expression | None = None
+    exports: tuple[Assign, ...] = ()  # for each exported table, an `each` over the observations, with what it needs
