@@ -6,7 +6,7 @@ from envdiff.base import limits
 from envdiff.base.errors import EnvdiffError
 from envdiff.base.values import Type
 from envdiff.check import tree
-from envdiff.check.scope import Scope
+from envdiff.check.scope import Scope, require_key
 from envdiff.syntax import ast
 from envdiff.tables.schema import LINE_NUMBER, SCALAR, Table, variable
 
@@ -56,6 +56,7 @@ def set_key(scope: Scope, table: Table, dimension: ast.Name | None, form: tree.F
         raise EnvdiffError(scope.schema.unusable[table, dimension.key], dimension.span)
     elif dimension and (table, dimension.key) in scope.variables:
         table.key = (scope.variables[table, dimension.key],)
+        require_key(table.key[0].type, dimension.span)
     elif parts := table.sides or (table.subset_of and not dimension and (table.subset_of,)):
         table.key = tuple(key for part in parts for key in part.key)
     else:

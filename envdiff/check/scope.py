@@ -193,8 +193,12 @@ class Scope(NamedTuple):
         """One key, a list of them, or a dimension that has several."""
         if isinstance(expression, ast.Reference | ast.Tuple):
             checked = self.several(expression)
-            return checked.items if isinstance(checked, tree.Several) else (checked,)
-        return (self.value(expression),)
+        else:
+            checked = self.value(expression)
+        keys = checked.items if isinstance(checked, tree.Several) else (checked,)
+        for key in keys:
+            require_key(key.type, key.span)
+        return keys
 
     def table(self, name: ast.Name | None) -> Table:
         if name is None:
@@ -227,3 +231,8 @@ class Scope(NamedTuple):
 
 def constant(span: Span, type_: Type, value: object) -> tree.Constant:
     return tree.Constant(span, type_, (), scalar(type_, value))
+
+
+def require_key(type_: Type, span: Span) -> None:
+    if not type_.traits.is_comparable:
+        raise EnvdiffError(f"A {type_} cannot be a key. Take a number from it, such as its `mean` or `valueAt`.", span)

@@ -16,7 +16,6 @@ from envdiff.evaluate.demand import Demand
 from envdiff.evaluate.unfitted import refuse_unfitted
 from envdiff.fitting.problem import Parameter, Problem
 from envdiff.library import FUNCTIONS
-from envdiff.tables.keys import Groups
 from envdiff.tape.hashing import branch
 
 _DEVIATIONS_FROM_A_BOUND = 3
@@ -32,9 +31,7 @@ def prepare(evaluator: Columns, block: tree.Fit) -> Problem:
     parameters = [_parameter(evaluator, parameter) for parameter in block.parameters]
 
     training, validation = _lines(evaluator, block, options)
-    keys = [evaluator.vector(key, block.table).values for key in block.cluster]
-    clusters = Groups(keys).codes if keys else None
-    return Problem(block, store, context, context.next_stream(store), options, parameters, training, validation, clusters)
+    return Problem(block, store, context, context.next_stream(store), options, parameters, training, validation)
 
 
 def export(evaluator: Columns, exports: Sequence[tree.Assign]) -> None:
