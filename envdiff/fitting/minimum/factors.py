@@ -63,7 +63,7 @@ def seconds_to_factorise(objective: Objective, parts: Partition) -> float:
     for part in objective.parts:
         cells = 0 if part.design.sparse is None else part.design.sparse.nnz
         dense += 2 * part.row_count * len(part.design.dense) ** 2
-        sparse += 2 * cells * (cells / part.count + 1)
+        sparse += cells * (2 * cells / part.count + 2 + len(part.design.dense) / 3)
     cells = sum(part.design.cell_count for part in objective.parts)
     schur = min(
         interior * border**2 * _SECONDS_PER_DENSE_OPERATION, cells**2 / max(interior, 1) * _SECONDS_PER_SPARSE_OPERATION

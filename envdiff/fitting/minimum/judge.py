@@ -17,7 +17,7 @@ from envdiff.fitting.objective.total import Expansion
 _CLEAR = 1e3  # a change in the loss of this many times its rounding is real
 _FAR = 1e-3  # of an entry's value: a move that is no longer a matter of last digits
 _DROWNED = 1e-4  # where rounding is this share of the loss, the loss has collapsed onto the last digits of the data
-_PROBES = (1e-3, 0.03, 1.0, 30.0, 1e3)  # as multiples of the way that an entry has come
+_PROBES = (0.01, 1.0, 1e3)  # as multiples of the way that an entry has come
 _WEAK = 1e-11  # on a diagonal of 1s: a curvature that the Hessian's own rounding blurs
 _FAINT = 1e-3  # what is left of a random direction that has no weak part
 _INTRINSIC = 1e-9  # a weak direction that moves the predictors more than this owes nothing to the design
@@ -96,15 +96,15 @@ class Judge:
             np.abs(here.point - start), _FAR * search.sizes
         )
         self.is_unsettled = self.free & (
-            np.maximum(here.scale * step**2, np.abs(here.gradient * step))
-            > _CLEAR * self.rounding + UNSEEN * self.magnitudes
+            np.abs(here.gradient * step) > _CLEAR * self.rounding + UNSEEN * self.magnitudes
         )
 
     def _has_shaky_curvature(self) -> Array:
         here, search = self.here, self.search
         is_tested = self.free & ~self.is_unsettled & (here.scale > 0)
         unresolved = np.minimum(np.sqrt(_CLEAR * self.noise / here.scale), np.abs(self.way) + search.sizes)
-        is_tested &= unresolved > _FAR * np.abs(here.point)
+        is_drowned = self.rounding > _DROWNED * self.magnitudes
+        is_tested &= unresolved > _FAR * np.where(is_drowned, np.abs(here.point), search.sizes)
         if not is_tested.any():
             return is_tested
         point = search.box.clip(here.point + np.where(is_tested, unresolved * np.sign(self.way), 0))
@@ -113,7 +113,12 @@ class Judge:
 
     def _probe(self, suspects: Array, side: int) -> Array:
         """Which suspects meet a wall on that side. The search moves to any point that is clearly lower."""
-        here, search, objective, by = self.here, self.search, self.objective, self.search.by
+        if not suspects.any():
+            return suspects
+        here, search, objective, by = self.here, self.search, self.objective.among(suspects), self.search.by
+        before = [
+            at.losses for part, at in zip(self.objective.parts, here.parts, strict=True) if part in objective.parts
+        ]
         lowest, is_walled = np.zeros(len(suspects)), np.zeros(len(suspects), bool)
         for length in _PROBES:
             if not (going := suspects & ~is_walled).any():
@@ -121,14 +126,14 @@ class Judge:
             point = search.moved(here.point, side * length * self.way * going)
             losses = objective.element_losses(point)
             changes = [
-                np.nan_to_num(own - at.losses, nan=0, posinf=1e200, neginf=-1e200)
-                for own, at in zip(losses, here.parts, strict=True)
+                np.nan_to_num(own - earlier, nan=0, posinf=1e200, neginf=-1e200)
+                for own, earlier in zip(losses, before, strict=True)
             ]
             change = objective.local(changes)
             is_bound = ~search.is_pole & ((point == search.box.lower) | (point == search.box.upper))
             is_walled |= going & ((change > lowest + _CLEAR * self.rounding + UNSEEN * self.magnitudes) | is_bound)
             lowest = np.minimum(lowest, np.where(going, change, 0))
-            totals = objective.by_component(losses)
+            totals = here.losses + objective.by_component(losses) - objective.by_component(before)
             is_lower = np.isfinite(totals) & (
                 totals < search.losses - _CLEAR * search.noise(here) - UNSEEN * here.magnitudes
             )

@@ -25,6 +25,7 @@ _SUFFICIENT = 0.1  # of the gain that the slope promises
 _BETTER_THAN_QUADRATIC = 0.55  # a parabola gains half of that. From here a longer step is worth trying
 _MOST_DOUBLINGS, _MOST_TRIALS = 6, 12
 _LARGEST_ENTRY, _LARGEST_CURVATURE = 1e50, 1e100  # an entry that gets past these has run away
+_BEYOND_NOISE = 1e-4  # of the loss's rounding: a solver need leave no less than this to gain
 _CRAWLING = 0.01
 _LOOSEST, _TIGHTEST = 0.1, 1e-10  # tolerances of an iterative solver
 
@@ -99,6 +100,8 @@ class Search:
             )
             free, noise = self.free(here) & by.spread(active), self.noise(here) + slack
 
+            slope = by.total(np.where(free & (here.scale > 0), here.gradient**2 / here.scale, 0))
+            tolerance = np.fmin(np.fmax(tolerance, np.sqrt(_BEYOND_NOISE * noise / slope)), _LOOSEST)
             solver = secants or self.solver(here, free, radius)
             step = self._step(here, solver, free, radius, tolerance)
             promised = -by.total(here.gradient * step)

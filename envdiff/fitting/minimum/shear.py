@@ -52,13 +52,13 @@ def shear(objective: Objective, point: Array, direction: Array, weights: Array) 
         design = part.design
         column, terms = design.times(direction), design.mapped(np.abs).times(np.abs(direction))
         shift = design.times(point * moves)
-        part.offsets = shift if part.offsets is None else part.offsets + shift
+        offsets = shift if part.offsets is None else part.offsets + shift
         rows, moved, _ = design.cells(moves)
         row_pivots = np.zeros(part.row_count, np.intp)
         row_pivots[rows] = pivots[moved]
         rows = np.flatnonzero(np.abs(column) > _CANCELLED * terms)
         cells = [design.cells(~is_pivot), Cells(rows, row_pivots[rows], column[rows])]
-        part.design = Design.of(cells, part.row_count, objective.size, objective.is_small)
+        part.adopt(Design.of(cells, part.row_count, objective.size, objective.is_small), offsets)
 
     objective.each(rewrite)
     objective.survey()

@@ -62,7 +62,7 @@ class Solution:
         if self.shears:
             self.start, self.runaway = self.unsheared(self.start), self._involving(self.runaway)
             for part, (design, offsets) in zip(self.objective.parts, self._plain, strict=True):
-                part.design, part.offsets = design, offsets
+                part.adopt(design, offsets)
             self.objective.survey()
             self.shears, search.box, search.units, search.solvers = [], self.box, self.units, Solvers(self.objective)
         self.runaway &= values == self.values

@@ -11,7 +11,8 @@ from envdiff.base.values import Array
 from envdiff.fitting.minimum.factors import RIDGE, Factor, Partition, partition, seconds_to_factorise
 from envdiff.fitting.objective.total import Expansion, Objective
 
-_PRODUCTS_OF_A_FACTOR = 12  # a factorisation that costs no more is always the better choice
+_PRODUCTS_OF_A_FACTOR = 25  # a factorisation that costs no more is always the better choice
+_PRODUCTS_WORTH_KEEPING, _SECONDS_WORTH_KEEPING = 4, 0.02
 _LARGEST_BORDER = 5000
 _MOST_PRODUCTS = 5000
 
@@ -29,6 +30,7 @@ class Solvers:
 
     def __init__(self, objective: Objective) -> None:
         self.objective = objective
+        self.kept: Factor | None = None
         self.affordable = float(_MOST_PRODUCTS)  # how many products cost as much as a factorisation
         if objective.has_blocks:
             rough = partition(objective, objective.touched, is_rough=True)
@@ -43,34 +45,59 @@ class Solvers:
         return partition(self.objective, self.objective.touched)
 
     def at(self, here: Expansion, free: Array, damping: Array) -> Solver:
-        if self.factorises and self.objective.has_blocks and len(self.partition.border) <= _LARGEST_BORDER:
-            return Factor(here.hessian, self.partition, free, here.scale, damping)
-        return ConjugateGradients(self, here, free, damping)
+        """A factor that is dear is kept, to precondition conjugate gradients for as long as it does that well."""
+        if not self.factorises or (self._is_worth_keeping and self.kept and (self.kept.units != 0)[free].all()):
+            return ConjugateGradients(self, here, free, damping)
+        return self.factor(here, free, damping)
+
+    def factor(self, here: Expansion, free: Array, damping: Array) -> Solver:
+        self.factorises = self.objective.has_blocks and len(self.partition.border) <= _LARGEST_BORDER
+        if not self.factorises:
+            self.affordable = _MOST_PRODUCTS
+            return ConjugateGradients(self, here, free, damping)
+        factor = Factor(here.hessian, self.partition, free, here.scale, damping)
+        self.kept = None if factor.downhill.any() else factor
+        return factor
+
+    @property
+    def _is_worth_keeping(self) -> bool:
+        seconds = self.affordable * self.objective.product_seconds
+        return (
+            self.affordable > _PRODUCTS_WORTH_KEEPING
+            and seconds > _SECONDS_WORTH_KEEPING
+            and not self.objective.has_kinks
+        )
 
 
 class ConjugateGradients:
-    """Preconditioned by the diagonal. Each component has its own step lengths, and its own end."""
+    """Preconditioned by the diagonal or by an earlier factor. Each component has its own lengths and end."""
 
     def __init__(self, solvers: Solvers, here: Expansion, free: Array, damping: Array) -> None:
         self.solvers, self.here, self.free, self.given_damping = solvers, here, free, damping
+        self.kept = solvers.kept
+        self.exact: Solver | None = None  # takes over if this is too slow
         scale = np.where(here.scale + damping > 0, here.scale + damping, 1)
         self.inverse, self.damping = np.where(free, 1 / scale, 0), damping + RIDGE * scale
         self.downhill, self.is_exact = np.zeros(len(free)), True
 
+    def _preconditioned(self, residual: Array) -> Array:
+        return self.kept.solve(residual) * self.free if self.kept else residual * self.inverse
+
     def solve(self, vector: Array, tolerance: Any) -> Array:
+        if self.exact:
+            return self.exact.solve(vector, tolerance)
         by, solvers = self.here.objective.components, self.solvers
         solution, residual = np.zeros(len(vector)), vector * self.free
-        direction = residual * self.inverse
+        direction = self._preconditioned(residual)
         energy = by.total(residual * direction)
         goal, going = tolerance**2 * energy, energy > 0
         for count in range(_MOST_PRODUCTS):
             if not going.any():
                 break
-            if count > solvers.affordable and not solvers.factorises:
-                solvers.factorises = True
-                factor = solvers.at(self.here, self.free, self.given_damping)
-                solution, self.downhill = factor.solve(vector, tolerance), factor.downhill
-                self.is_exact = factor.is_exact
+            if count > solvers.affordable / (2 if self.kept else 1):
+                self.exact = solvers.factor(self.here, self.free, self.given_damping)
+                solution = self.exact.solve(vector, tolerance)
+                self.downhill, self.is_exact = self.exact.downhill, self.exact.is_exact
                 return solution
             product = (self.here.times(direction) + self.damping * direction) * self.free
             curvature = by.total(direction * product)
@@ -78,8 +105,9 @@ class ConjugateGradients:
             self.downhill = np.where(by.spread(bends_down), direction, self.downhill)
             length = by.spread(np.where(going, energy / np.maximum(np.abs(curvature), 1e-300), 0))
             solution, residual = solution + length * direction, residual - length * product
-            earlier, energy = energy, by.total(residual**2 * self.inverse)
+            guess = self._preconditioned(residual)
+            earlier, energy = energy, by.total(residual * guess)
             going &= ~bends_down & (energy > goal)
-            direction = np.where(by.spread(going), residual * self.inverse + by.spread(energy / earlier) * direction, 0)
+            direction = np.where(by.spread(going), guess + by.spread(energy / earlier) * direction, 0)
         self.is_exact = not going.any()
         return solution

@@ -12,6 +12,7 @@ from envdiff.base.values import Array
 
 _DENSE_FROM_SHARE = 0.25  # of the rows; from there BLAS beats a sparse product
 _ALWAYS_FULL = 1024  # entries: up to here the Hessian is an ordinary matrix
+_SECONDS_PER_DENSE_CELL, _SECONDS_PER_SPARSE_CELL = 0.7e-9, 1.5e-9
 _CELLS_IN_CACHE = 1 << 16
 
 
@@ -76,6 +77,18 @@ class Design(NamedTuple):
     def cell_count(self) -> int:
         return self.dense.size + (0 if self.sparse is None else self.sparse.nnz)
 
+    @property
+    def product_seconds(self) -> float:
+        """For a product with the Hessian."""
+        return (
+            self.dense.size * _SECONDS_PER_DENSE_CELL + (self.cell_count - self.dense.size) * _SECONDS_PER_SPARSE_CELL
+        )
+
+    @property
+    def has_only_ones(self) -> bool:
+        """In its sparse columns."""
+        return self.sparse is None or not self.sparse.data.flags.writeable
+
     def times(self, vector: Array) -> Array:
         if self.sparse is None:
             return vector[self.dense_entries] @ self.dense
@@ -97,7 +110,7 @@ class Design(NamedTuple):
     def mapped(self, function: Any) -> Design:
         """With a function applied to each coefficient. It must leave 0 and 1 as they are."""
         design = self._replace(dense=function(self.dense))
-        if self.sparse is None or not self.sparse.data.flags.writeable:
+        if self.has_only_ones:
             return design
         sparse = type(self.sparse)(
             (function(self.sparse.data), self.sparse.indices, self.sparse.indptr), self.sparse.shape

@@ -11,17 +11,19 @@ import numpy as np
 
 from envdiff.base.values import Array
 from envdiff.fitting.objective import kernels
-from envdiff.fitting.objective.design import Design
+from envdiff.fitting.objective.design import Design, Share
+from envdiff.fitting.objective.fused import FusedProducts, Shape
 from envdiff.fitting.objective.kernels import Kernels
 from envdiff.fitting.objective.predictors import SLOTS, Predictors
 from envdiff.fitting.objective.terms import Term
 from envdiff.tape.arrays import Arrays
 from envdiff.tape.cost import operations
-from envdiff.tape.engines import Kernel, Runner
+from envdiff.tape.engines import Kernel
 from envdiff.tape.nodes import Buffer
 
 _ROWS_IN_A_PART = 1 << 16
 _OPERATIONS_IN_A_PART = 4e6
+_FUSED_FROM = 300_000  # elements: fewer would not repay the compiling
 _MOST_SHARED_PARTS = 16  # each has a gradient of all the entries
 # Past this many numbers the blocks are not stored, and each product with them is a pass of its own.
 _LARGEST_BLOCKS = 5e7
@@ -57,73 +59,74 @@ class Part:
         self.count = 1 if code.is_shared else self.length
         self.row_count = self.count * width
         self.arrays, self.stop = Arrays(arrays), np.zeros(1, np.uint8)
-        self.offsets: Array | None = None
+        self._predicted: tuple[Array, Array] | None = None  # the last point, and its predictors
         self.components: Array | None = None  # of each element, if there are several
-        self._runners: dict[Kernel, Runner] = {}
 
     def build(self, entry_count: int, all_dense: bool) -> None:
-        cells, self.offsets = self.predictors.below(slice(0, 1) if self.code.is_shared else self.elements, self.width)
+        cells, offsets = self.predictors.below(slice(0, 1) if self.code.is_shared else self.elements, self.width)
         if self.code.is_shared:
-            reached = self.run(self.code.reached, None, kernels.REACHED)[0]
+            reached = self.run(self.code.reached, None, {}, kernels.REACHED)[0]
             cells = [each._replace(coefficients=reached[each.rows].astype(float)) for each in cells]
-        self.design = Design.of(cells, self.row_count, entry_count, all_dense and not self.code.is_shared)
+        self.adopt(Design.of(cells, self.row_count, entry_count, all_dense and not self.code.is_shared), offsets)
 
-    def _array(self, buffer: Buffer) -> Array:
-        if buffer not in self.arrays:
-            sizes = {kernels.LOSSES: self.count, kernels.MAGNITUDES: self.count, kernels.CHOSEN: self.length}
-            size = self.row_count * self.width if buffer is kernels.BLOCKS else sizes.get(buffer, self.row_count)
-            self.arrays[buffer] = np.zeros(max(size, 1), buffer.dtype)
-            if buffer is kernels.ELEMENTS:
-                self.arrays[buffer] = np.arange(self.term.size)[self.elements]
-        return self.arrays[buffer]
+    def adopt(self, design: Design, offsets: Array | None) -> None:
+        self.design, self.offsets, self._predicted = design, offsets, None
+        is_large = self.code.engine == "native" and self.width == 1 and self.term.size >= _FUSED_FROM
+        shape = Shape.of(design) if is_large and not self.code.is_shared else None
+        self.fused = FusedProducts(design, shape, self.stop) if shape else None
 
-    def run(self, kernel: Kernel, active: Array | None, *results: Buffer) -> list[Array]:
-        """Copies of the results, which are 0 for the elements of components that are not active."""
-        for buffer in results:
-            self._array(buffer)[:] = 0
-        if kernel not in self._runners:
-            for buffer in kernel.tape.buffers():
-                if buffer in _OWN:
-                    self._array(buffer)
-            self._runners[kernel] = kernel.runner(self.arrays, self.stop)
-        count = self.length
+    def run(self, kernel: Kernel, active: Array | None, given: Mapping[Buffer, Array], *results: Buffer) -> list[Array]:
+        """The results are 0 for the elements of components that are not active."""
+        sizes = {
+            kernels.LOSSES: self.count,
+            kernels.MAGNITUDES: self.count,
+            kernels.BLOCKS: self.row_count * self.width,
+        }
+        found = [np.zeros(sizes.get(buffer, self.row_count), buffer.dtype) for buffer in results]
+        arrays, count = {**self.arrays, **given, **dict(zip(results, found, strict=True))}, self.length
         if self.code.is_listed:
-            is_some = active is not None and self.components is not None and not self.code.is_shared
-            chosen = np.flatnonzero(active[self.components]) if is_some else np.arange(count)  # type: ignore[index]
-            count = len(chosen)
-            self._array(kernels.CHOSEN)[:count] = chosen
-        self._runners[kernel](count, self.elements.start if isinstance(self.elements, slice) else 0, self.width)
-        return [self.arrays[buffer].copy() for buffer in results]
+            is_all = active is None or self.components is None
+            chosen = np.arange(count) if is_all else np.flatnonzero(active[self.components])  # type: ignore[index]
+            arrays, count = arrays | {kernels.CHOSEN: chosen, kernels.ELEMENTS: self._listed}, len(chosen)
+        if count:
+            first = self.elements.start if isinstance(self.elements, slice) else 0
+            kernel.runner(arrays, self.stop)(count, first, self.width)
+        return found
+
+    @functools.cached_property
+    def _listed(self) -> Array:
+        return np.arange(self.elements.start, self.elements.stop) if isinstance(self.elements, slice) else self.elements
 
     def predict(self, point: Array) -> Array:
-        predictors = self.design.times(point)
-        if self.offsets is not None:
-            predictors += self.offsets
-        self._array(SLOTS)[: self.row_count] = predictors
-        return predictors
+        if self._predicted is None or self._predicted[0] is not point:
+            predictors = (self.fused or self.design).times(point)
+            self._predicted = point, predictors if self.offsets is None else predictors + self.offsets
+        return self._predicted[1]
 
     def losses(self, point: Array, active: Array | None = None) -> Array:
-        self.predict(point)
         for kink in self.code.kinks:
             self.arrays[kink.gaps].reshape(-1, 2)[self.elements] = 0
-        return self.run(self.code.losses, active, kernels.LOSSES)[0]
+        return self.run(self.code.losses, active, {SLOTS: self.predict(point)}, kernels.LOSSES)[0]
 
     def feels(self, point: Array, entries: Array) -> Array:
         """Which elements' losses read one of these entries, in a branch that is taken."""
         is_marked = self.design.pattern().times(entries.astype(float)) > 0
-        self._array(SLOTS)[: self.row_count] = np.where(is_marked, np.nan, self.predict(point))
-        return np.isnan(self.run(self.code.felt, None, kernels.LOSSES)[0])
+        predictors = np.where(is_marked, np.nan, self.predict(point))
+        return np.isnan(self.run(self.code.felt, None, {SLOTS: predictors}, kernels.LOSSES)[0])
 
     def derivatives(self, point: Array, active: Array | None, with_curvature: bool) -> Derivatives:
         predictors, first_order = self.predict(point), (kernels.LOSSES, kernels.MAGNITUDES, kernels.SLOPES)
         blocks = bends = None
         if with_curvature and not self.code.is_shared:
-            losses, magnitudes, slopes, flat = self.run(self.code.blocks, active, *first_order, kernels.BLOCKS)
-            blocks = _finite(flat)[: self.row_count * self.width].reshape(self.count, self.width, self.width)
-            bends = np.abs(blocks.diagonal(axis1=1, axis2=2)).ravel()
+            losses, magnitudes, slopes, flat = self.run(
+                self.code.blocks, active, {SLOTS: predictors}, *first_order, kernels.BLOCKS
+            )
+            blocks = _finite(flat).reshape(self.count, self.width, self.width)
+            bends = blocks.diagonal(axis1=1, axis2=2).ravel()
+            bends = bends if bends.min(initial=0) == 0 else np.abs(bends)
         else:
-            losses, magnitudes, slopes = self.run(self.code.slopes, active, *first_order)
-        found = Derivatives(losses, magnitudes, predictors, _finite(slopes)[: self.row_count], blocks, bends)
+            losses, magnitudes, slopes = self.run(self.code.slopes, active, {SLOTS: predictors}, *first_order)
+        found = Derivatives(losses, magnitudes, predictors, _finite(slopes), blocks, bends)
         if with_curvature and bends is None:  # the norms of the rows stand in for the diagonal
             found = found._replace(
                 bends=np.sqrt(np.mean([self.bend(found, each) ** 2 for each in self._signs], axis=0))
@@ -137,11 +140,23 @@ class Part:
     def bend(self, at: Derivatives, rows: Array) -> Array:
         """The blocks of second derivatives, times a vector over the rows."""
         if at.blocks is None:
-            self._array(SLOTS)[: self.row_count], self._array(kernels.DIRECTION)[: self.row_count] = at.predictors, rows
-            return _finite(self.run(self.code.response, None, kernels.RESPONSE)[0])[: self.row_count]
+            given = {SLOTS: at.predictors, kernels.DIRECTION: rows}
+            return _finite(self.run(self.code.response, None, given, kernels.RESPONSE)[0])
         if self.width == 1:
             return at.blocks.ravel() * rows
         return np.einsum("eij,ej->ei", at.blocks, rows.reshape(self.count, self.width)).ravel()
+
+    def gradient_and_scale(self, at: Derivatives) -> tuple[list[Share], list[Share]]:
+        if at.bends is None:
+            return self.design.transposed_times(at.slopes), []
+        if self.fused:
+            return self.fused.transposed_and_squares_times(at.slopes, at.bends)
+        return self.design.transposed_times(at.slopes), self.design.squares_times(at.bends)
+
+    def hessian_times(self, at: Derivatives, vector: Array) -> list[Share]:
+        if self.fused and at.blocks is not None:
+            return self.fused.sandwich_times(at.blocks, vector)
+        return self.design.transposed_times(self.bend(at, self.design.times(vector)))
 
     def by_element(self, rows: Array) -> Array:
         return rows if self.width == 1 else rows.reshape(self.count, self.width).sum(axis=1)
@@ -150,11 +165,8 @@ class Part:
         return elements if self.width == 1 else np.repeat(elements, self.width)
 
 
-_OWN = {SLOTS, *(each for each in vars(kernels).values() if isinstance(each, Buffer))}
-
-
 def _finite(derivatives: Array) -> Array:
-    if np.abs(derivatives).max() <= _LARGEST_DERIVATIVE:
+    if derivatives @ derivatives <= _LARGEST_DERIVATIVE**2:
         return derivatives
     return np.clip(np.nan_to_num(derivatives), -_LARGEST_DERIVATIVE, _LARGEST_DERIVATIVE)
 

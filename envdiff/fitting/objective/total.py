@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import copy
 import functools
+import itertools
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -20,7 +22,6 @@ from envdiff.tape.engines.workers import Workers
 Result = TypeVar("Result")
 
 EPSILON = float(np.finfo(float).eps)
-SECONDS_PER_CELL = 1.5e-9  # of a product with the design
 _LARGEST_ALL_DENSE = 1 << 18  # rows times entries: so small a problem is done before SciPy has loaded
 _MOST_DENSE_ENTRIES = 1024
 
@@ -44,7 +45,8 @@ class Objective:
         rows = sum(part.row_count for part in self.parts)
         self.is_small = rows * self.size <= _LARGEST_ALL_DENSE and self.size <= _MOST_DENSE_ENTRIES
         self.pass_seconds = sum(part.length * native_seconds(part.term.tape.root) for part in self.parts)
-        self.product_seconds = rows * SECONDS_PER_CELL
+        self.product_seconds = 0.0
+        self._last_point = np.zeros(0)
         self.each(self._build)
         self.survey()
         self.components = find_components(self.parts, self.touched)
@@ -55,7 +57,7 @@ class Objective:
 
     def survey(self) -> None:
         """To be called whenever the designs change."""
-        self.product_seconds = 2 * SECONDS_PER_CELL * sum(part.design.cell_count for part in self.parts)
+        self.product_seconds = sum(part.design.product_seconds for part in self.parts)
         self.squares = self.added(lambda part: part.design.squares_times(np.ones(part.row_count)))
         self.uses = self.local([np.ones(part.count) for part in self.parts])
         self.touched = self.uses > 0
@@ -94,8 +96,21 @@ class Objective:
             total += own.sum() if part.components is None else np.bincount(part.components, own, count)
         return total
 
-    def element_losses(self, point: Array, active: Array | None = None) -> list[Array]:
+    def _begin_pass(self, point: Array) -> Array:
+        """The very array of the last pass if the point is the same, so that the parts reuse their predictors."""
         self.on_pass(False)
+        self._last_point = self._last_point if np.array_equal(point, self._last_point) else point.copy()
+        return self._last_point
+
+    def among(self, entries: Array) -> Objective:
+        """With just the parts that these entries are in."""
+        marks, fewer = entries.astype(float), copy.copy(self)
+        is_in = self.each(lambda part: part.design.pattern().times(marks).any())
+        fewer.parts = list(itertools.compress(self.parts, is_in))
+        return fewer
+
+    def element_losses(self, point: Array, active: Array | None = None) -> list[Array]:
+        point = self._begin_pass(point)
         return self.each(lambda part: part.losses(point, active))
 
     def losses(self, point: Array, active: Array | None = None) -> Array:
@@ -105,10 +120,9 @@ class Objective:
     def expand(self, point: Array, active: Array | None = None, with_curvature: bool = True) -> Expansion:
         def work(part: Part) -> tuple[Derivatives, list[Share], list[Share]]:
             found = part.derivatives(point, active, with_curvature)
-            scales = [] if found.bends is None else part.design.squares_times(found.bends)
-            return found, part.design.transposed_times(found.slopes), scales
+            return found, *part.gradient_and_scale(found)
 
-        self.on_pass(False)
+        point = self._begin_pass(point)
         results = self.each(work)
         parts = [each[0] for each in results]
         gradient, scale = (self.total_of(each[column] for each in results) for column in (1, 2))
@@ -140,9 +154,7 @@ class Expansion:
     def times(self, vector: Array) -> Array:
         """The Hessian's product, which keeps the digits that the assembled matrix has lost."""
         self.objective.on_pass(True)
-        return self.objective.added(
-            lambda part, at: part.design.transposed_times(part.bend(at, part.design.times(vector))), self.parts
-        )
+        return self.objective.added(lambda part, at: part.hessian_times(at, vector), self.parts)
 
     @functools.cached_property
     def hessian(self) -> Any:
