@@ -19,6 +19,7 @@ _FAR = 1e-3  # of an entry's value: a move that is no longer a matter of last di
 _DROWNED = 1e-4  # where rounding is this share of the loss, the loss has collapsed onto the last digits of the data
 _PROBES = (0.01, 1.0, 1e3)  # as multiples of the way that an entry has come
 _WEAK = 1e-11  # on a diagonal of 1s: a curvature that the Hessian's own rounding blurs
+_PURE = 1e-6  # the tolerance of the solves that take the strong part out of a direction
 _FAINT = 1e-3  # what is left of a random direction that has no weak part
 _INTRINSIC = 1e-9  # a weak direction that moves the predictors more than this owes nothing to the design
 _NULL, _NULL_OF_COUNTS = 1e-26, 1e-7  # shares of a direction's squares that a design may leave, and still not see it
@@ -61,19 +62,19 @@ def find_weakness(search: Search, here: Expansion, free: Array) -> Weakness:
     for _ in range(6):
         product = here.times(direction)
         size, weights = by.total((root * direction) ** 2), np.abs(root * direction)
-        is_left, is_weak = size > _FAINT**2, np.abs(by.total(direction * product)) < _WEAK * size
-        is_weak &= is_left
-        involved = by.spread(is_weak) & (weights > _INVOLVED * by.spread(by.largest(weights)))
-        if is_weak.any():
+        curvature, is_left = np.abs(by.total(direction * product)) / size, size > _FAINT**2
+        involved = weights > _INVOLVED * by.spread(by.largest(weights))
+        has_numbers = by.any(involved & ~is_counts)
+        if (is_left & (curvature < _NULL_OF_COUNTS)).any():
             moves = objective.each(lambda part, d=direction: part.design.times(d) ** 2)
-            seen = objective.by_component(
-                objective.each(lambda part, own, count: part.by_element(own) * count, moves, counts)
-            )
-            threshold = np.where(by.any(involved & ~is_counts), _NULL, _NULL_OF_COUNTS)
-            is_null = seen < threshold * by.total(objective.squares * direction**2)
-        if not (is_left & ~(is_weak & is_null)).any():
+            seen = objective.each(lambda part, own, count: part.by_element(own) * count, moves, counts)
+            threshold = np.where(has_numbers, _NULL, _NULL_OF_COUNTS)
+            is_null = objective.by_component(seen) < threshold * by.total(objective.squares * direction**2)
+        is_weak = is_left & (is_null | (curvature < _WEAK))
+        involved &= by.spread(is_weak)
+        if not (is_left & ~is_null).any():
             break
-        direction = direction - solver.solve(product * free, 1e-5)
+        direction = direction - solver.solve(product * free, _PURE)
     is_blurred = is_weak & ~is_null & objective.has_blocks
     if is_blurred.any():
         bent = [
@@ -161,6 +162,8 @@ class Judge:
         suspects &= ~self.has_woken
         has_collapsed = is_shaky & (self.rounding > _DROWNED * self.magnitudes)
         is_open = suspects & ~(is_ahead & (is_behind | self.is_unsettled))
-        runaway = suspects & ((is_open & self.has_moved & ~is_ahead) | has_collapsed)
+        box, beyond = self.search.box, here.point + 2 * self.step
+        meets_pole = self.free & self.search.is_pole & ((beyond <= box.lower) | (beyond >= box.upper))
+        runaway = meets_pole | (suspects & ((is_open & self.has_moved & ~is_ahead) | has_collapsed))
         unsettled = (suspects & self.is_unsettled & ~runaway) | (self.has_woken & self.free)
         return Verdict(runaway, unsettled, is_open & ~runaway & ~unsettled, unread, suspects & is_flat & ~is_open)

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from envdiff.base.values import Array
+from envdiff.fitting.objective import slabs
 
 _DENSE_FROM_SHARE = 0.25  # of the rows; from there BLAS beats a sparse product
 _ALWAYS_FULL = 1024  # entries: up to here the Hessian is an ordinary matrix
@@ -48,7 +49,7 @@ class Design(NamedTuple):
         is_dense = counts > (0 if all_dense else _DENSE_FROM_SHARE * row_count)
         is_dense[[each.entries for each in columns]] = True
         dense_entries, place = np.flatnonzero(is_dense), np.cumsum(is_dense) - 1
-        dense = np.zeros((len(dense_entries), row_count))
+        dense = slabs.zeros(len(dense_entries) * row_count).reshape(len(dense_entries), row_count)
         for column in columns:
             dense[place[column.entries], column.rows] += column.coefficients
         if counts[is_dense].any():

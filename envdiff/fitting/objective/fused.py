@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from envdiff.base.values import Array
+from envdiff.fitting.objective import slabs
 from envdiff.fitting.objective.design import Design, Share
 from envdiff.tape.builder import Builder
 from envdiff.tape.engines import Kernel
@@ -90,7 +91,7 @@ class FusedProducts:
         return [Share(self.design.dense_entries, totals[:dense]), Share(self.design.sparse_entries, totals[dense:])]
 
     def times(self, vector: Array) -> Array:
-        rows = np.empty(self.row_count)
+        rows = slabs.zeros(self.row_count)
         self._run({_VECTOR: self._own(vector), _ROWS: rows})
         return rows
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from envdiff.base.values import Array
-from envdiff.fitting.objective import kernels
+from envdiff.fitting.objective import kernels, slabs
 from envdiff.fitting.objective.design import Design, Share
 from envdiff.fitting.objective.fused import FusedProducts, Shape
 from envdiff.fitting.objective.kernels import Kernels
@@ -82,7 +82,7 @@ class Part:
             kernels.MAGNITUDES: self.count,
             kernels.BLOCKS: self.row_count * self.width,
         }
-        found = [np.zeros(sizes.get(buffer, self.row_count), buffer.dtype) for buffer in results]
+        found = [slabs.zeros(sizes.get(buffer, self.row_count), buffer.dtype) for buffer in results]
         arrays, count = {**self.arrays, **given, **dict(zip(results, found, strict=True))}, self.length
         if self.code.is_listed:
             is_all = active is None or self.components is None
