@@ -10,6 +10,7 @@ from datetime import date, datetime, timedelta
 from decimal import Decimal
 from zoneinfo import ZoneInfo
 
+import duckdb
 import numpy as np
 import openpyxl
 import pyarrow as pa
@@ -492,6 +493,12 @@ def test_parquet_types_as_text_and_in_zones(read):
     assert [cell for [cell] in found] == [*texts, date(2026, 7, 1), date(2026, 1, 31)]
     with pytest.raises(EnvdiffError, match="`price` and `Price`"):
         read(None, "Price:number", "t.parquet")
+
+
+def test_an_interval_is_a_duration(read, tmp_path):
+    duckdb.sql("SELECT INTERVAL 1 DAY AS X").write_parquet(str(tmp_path / "t.parquet"))
+    with pytest.raises(EnvdiffError, match="duration"):
+        read(None, "X:text", "t.parquet")
 
 
 def test_is_missing_tells_the_cells_that_were_empty(tmp_path):

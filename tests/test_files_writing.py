@@ -218,3 +218,13 @@ with drafted("a.csv"), drafted("b.csv"):
 """
     assert subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True).returncode == -number
     assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_a_file_that_was_read_loses_no_column(tmp_path, name):
+    write(tmp_path, name, ONE | {"B": scalar(Type.NUMBER, 2)})
+    session, again = envdiff.Session(data=tmp_path), f'write T as "{name}" with\n  a = T.A + 1\n'
+    session.run(f'read "{name}" as T with\n  A : number')
+    with pytest.raises(EnvdiffError, match="would lose `B`"):
+        session.run(again)
+    assert session.run(again + "  B = 0").files == [tmp_path / name]

@@ -51,15 +51,18 @@ def cells_of(values: Any, copy: bool) -> Any:
     if _is(values, "pandas", "Series", "Index"):
         dtype = values.dtype
         kind = dtype.categories.dtype if dtype.name == "category" else dtype
-        if isinstance(dtype, np.dtype) or kind == np.dtype(object) or dtype.name.startswith("Sparse"):
+        if isinstance(dtype, np.dtype) or kind == np.dtype(object):
             return _from_numpy(values.to_numpy(), copy)
         if getattr(dtype, "storage", "") == "python":  # such strings may not be valid Unicode
             return values.tolist()
         import pyarrow
 
-        values = pyarrow.array(values)
+        try:
+            values = pyarrow.array(values)
+        except (pyarrow.ArrowException, TypeError):  # as for a sparse column
+            return values.tolist()
     elif _is(values, "polars", "Series"):
-        if str(values.dtype) in ("Object", "Int128", "UInt128"):  # which Arrow lacks
+        if any(name in str(values.dtype) for name in ("Object", "Int128")):  # which Arrow lacks
             return values.to_list()
         if (values.dtype.is_float() or values.dtype.is_integer()) and not values.null_count():
             return _from_numpy(values.to_numpy(), copy)

@@ -123,7 +123,7 @@ def _split(dialect: Dialect, header: Row, width: int) -> tuple[list[Arrow], Arra
     def on_other_width(row: Any) -> str:
         nonlocal skipped
         skipped += 1
-        if row.text.strip(f'{rows.BLANK}{delimiter}"'):
+        if row.text.strip(rows.BLANK + delimiter + '"' * request.settings.quotes):
             notes.append(row.number - skipped - (width == 1))
         return "skip" if len(notes) <= footer else "error"
 

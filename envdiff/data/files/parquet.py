@@ -19,7 +19,7 @@ from envdiff.data.cells import headers
 from envdiff.data.cells.request import Part, Request, unsupported
 from envdiff.data.cells.unpacking import uuids
 
-SLICE_LINES = 1 << 20
+SLICE_LINES = 1 << 18
 _NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 _PLAIN_TEXT_BYTES = 4  # a text takes at least as many for its length, unless it is a code into a dictionary
 
@@ -61,8 +61,8 @@ def _parts(request: Request, name: str, path: Path) -> Iterator[Part]:
                 return _repeated(folders[chosen[at]], count)
             array = batch[chosen[at]]
             if pa.types.is_fixed_size_binary(array.type):  # of which Arrow leaves the meaning to the schema
-                meaning = file.schema.column(leaves[chosen[at]]).logical_type.type
-                if meaning == "INTERVAL":
+                meaning = str(file.schema.column(leaves[chosen[at]]).logical_type)
+                if meaning == "Interval":
                     raise request.error(unsupported(meaning, is_duration=True).problem, field=request.fields[at])
                 return uuids(array) if meaning == "UUID" else array
             return array
@@ -74,8 +74,6 @@ def _parts(request: Request, name: str, path: Path) -> Iterator[Part]:
             columns = [cells(by_name, at) for at in range(len(chosen))]
             yield Part(request, count, columns, lambda line, start=start: f"row {start + line + 1}", own)  # type: ignore[misc]
             start += count
-    if start > SLICE_LINES:
-        pa.default_memory_pool().release_unused()
 
 
 def _size(metadata: Any, leaf: int) -> int:

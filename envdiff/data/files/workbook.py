@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import io
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 from xml.etree.ElementTree import ParseError
 
 import numpy as np
@@ -23,6 +25,8 @@ from envdiff.data.cells.request import BadCell, Field, Masked, Part, Request, sh
 from envdiff.data.files import rows
 from envdiff.data.files.uncomputed import uncomputed_cells
 
+Outcome = TypeVar("Outcome")
+
 _HEAD_ROWS = 1000  # among which the header is sought, empty ones included
 _BYTES_A_CELL = 40
 _DAMAGE = (CalamineError, zipfile.BadZipFile, zlib.error, ParseError)
@@ -36,14 +40,24 @@ class _Sheet(NamedTuple):
 
 def read(request: Request, _: str, path: Path) -> Iterator[Part]:
     try:
-        with zipfile.ZipFile(path) as archive, path.open("rb") as stream:
+        with zipfile.ZipFile(path) as archive:
             request.require_memory(4 * sum(part.file_size for part in archive.infolist()))
-            with CalamineWorkbook.from_filelike(stream) as book:
-                sheet, elsewhere = _choose(request, book)
+            sheet, elsewhere = _interruptibly(
+                lambda: _choose(request, CalamineWorkbook.from_filelike(io.BytesIO(path.read_bytes())))
+            )
             part = _part(request, sheet, archive)
             yield part._replace(sheet=sheet.content.name, elsewhere=elsewhere) if elsewhere else part
     except _DAMAGE as error:
         raise request.error(f"this is not an xlsx workbook, or it is damaged or has a password ({error}).") from None
+
+
+def _interruptibly(task: Callable[[], Outcome]) -> Outcome:
+    """A large sheet is parsed in one call of several seconds, during which its thread hears no Ctrl-C."""
+    pool = ThreadPoolExecutor(1)
+    try:
+        return pool.submit(task).result()
+    finally:
+        pool.shutdown(wait=False)
 
 
 def _choose(request: Request, book: Any) -> tuple[_Sheet, list[str]]:
