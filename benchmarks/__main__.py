@@ -6,6 +6,7 @@ import pkgutil
 from benchmarks.timing import report
 
 SUITES = {
+    "answers": "answers:against_specialists",
     "training": "training:against_peers",
     "parallel": "training:parallel_mode",
     "entries": "training:entries",
