@@ -56,10 +56,14 @@ autodiff T with
 
     def solve() -> float:
         import pandas
-        import pyfixest
+        import pyfixest  # its default method does not converge here, so it gets its preconditioned one
 
         frame, quick = pandas.DataFrame(columns), {"vcov": "iid", "lean": True, "store_data": False}
-        return pyfixest.feols("Wage ~ Hours | Worker + Firm", frame, **quick).coef().iloc[0]
+        return (
+            pyfixest.feols("Wage ~ Hours | Worker + Firm", frame, demeaner=pyfixest.LsmrDemeaner(), **quick)
+            .coef()
+            .iloc[0]
+        )
 
     return Job(script, columns, "pyfixest", solve, lambda ours, theirs: np.isclose(ours["slope"], theirs, 1e-6))
 

@@ -17,6 +17,8 @@ from envdiff.fitting.objective.total import Objective
 # On a diagonal of 1s: more than the rounding of a Hessian's cells, so that one that is only singular still factorises.
 RIDGE = 1e-13
 _CLEARLY_NEGATIVE = -1e-9  # an eigenvalue below this is no rounding
+LARGEST_DENSE_BORDER = 3000
+_MOST_SPARSE_PRODUCTS, _LARGEST_ENVELOPE = 2e8, 5e10  # each takes some seconds
 _LARGEST_INTERIOR_BLOCK = 64
 _LARGEST_WHOLE_BLOCKS = 1e9  # in the cubes of their sizes: below this a border saves nothing
 _LARGEST_VECTORISED = 12  # up to this size, loops over a block's columns beat a call of LAPACK for each block
@@ -56,8 +58,11 @@ def partition(objective: Objective, wanted: Array, is_rough: bool = False) -> Pa
 
 
 def seconds_to_factorise(objective: Objective, parts: Partition) -> float:
-    """With the assembly."""
-    border, interior = float(len(parts.border)), sum(each.size for each in parts.blocks)
+    """With the assembly. What a sparse border will take is not known beforehand."""
+    border, interior = (
+        float(len(parts.border) * (len(parts.border) <= LARGEST_DENSE_BORDER)),
+        sum(each.size for each in parts.blocks),
+    )
     dense = sum(len(each) * each.shape[1] ** 3.0 for each in parts.blocks) + border**3
     sparse = 0.0
     for part in objective.parts:
@@ -120,8 +125,12 @@ def _inverse_of_triangle(lower: Array) -> Array:
 class Factor:
     """Of `hessian + diag(damping)`, on the free entries. It works on entries divided by `units`."""
 
-    def __init__(self, hessian: Any, parts: Partition, free: Array, scale: Array, damping: Array) -> None:
-        self.parts, self.is_exact = parts, True
+    def __init__(
+        self, hessian: Any, parts: Partition, free: Array, scale: Array, damping: Array, may_be_sparse: bool = False
+    ) -> None:
+        """With `may_be_sparse`, a large border has no root, and raises `TooDense` unless it is mostly zeros."""
+        self.parts, self.is_exact, self._may_be_sparse = parts, True, may_be_sparse
+        self._sparse_border: Any = None
         self.units = np.where(free, 1 / np.sqrt(np.where(scale + damping > 0, scale + damping, 1)), 0)
         self._extra = np.where(free, damping * self.units**2 + RIDGE, 1)
         self.interior = [inverse_roots(self._cut(hessian, entries)) for entries in parts.blocks]
@@ -152,9 +161,11 @@ class Factor:
         values, rows, across = map(np.concatenate, zip(*cells, [np.zeros(0, int)] * 3, strict=True))
         # The border's rows of the Hessian, with the interior's columns multiplied by their roots.
         self.coupling = columns @ sparse.csr_array((values, (rows, across)), shape=(size, size))
-        schur = columns[:, border].toarray() - _gram(self.coupling)
-        schur[range(len(border)), range(len(border))] += self._extra[border]
-        [self.border_root], [downhill] = inverse_roots(schur[None])
+        own = columns[:, border] + sparse.diags_array(self._extra[border])
+        if len(border) > LARGEST_DENSE_BORDER and self._may_be_sparse:
+            self._sparse_border = _sparse_factor(own, self.coupling)
+            return
+        [self.border_root], [downhill] = inverse_roots((own.toarray() - _gram(self.coupling))[None])
         if downhill.any():
             self.downhill = self._interior(-(self.coupling.T @ downhill), is_transposed=False)
             self.downhill[border] = downhill
@@ -170,10 +181,39 @@ class Factor:
         half = self._interior(scaled, is_transposed=True)
         if not len(border):
             return self._interior(half, is_transposed=False) * self.units
-        outer = self.border_root @ ((scaled[border] - self.coupling @ half) @ self.border_root)
+        rest = scaled[border] - self.coupling @ half
+        outer = self._sparse_border.solve(rest) if self._sparse_border else self.border_root @ (rest @ self.border_root)
         result = self._interior(half - self.coupling.T @ outer, is_transposed=False)
         result[border] = outer
         return result * self.units
+
+
+class TooDense(Exception):
+    """The border is too large to hold whole, and a sparse factor would fill up or is not positive definite."""
+
+
+def _sparse_factor(own: Any, coupling: Any) -> Any:
+    """SuperLU's factor of a Schur complement. Effects that barely connect make a thin one, and foil iterations."""
+    from scipy.sparse.csgraph import reverse_cuthill_mckee
+    from scipy.sparse.linalg import splu
+
+    if np.square(np.bincount(coupling.indices), dtype=float).sum() > _MOST_SPARSE_PRODUCTS:
+        raise TooDense
+    schur = (own - coupling @ coupling.T).tocsr()
+    # The envelope of a banded order bounds the work. The few full rows would go last in any order.
+    ordinary = np.flatnonzero(np.diff(schur.indptr) < schur.shape[0] / 4)
+    graph = schur[ordinary][:, ordinary]
+    place = np.argsort(reverse_cuthill_mckee(graph, symmetric_mode=True))
+    widths = place - np.minimum.reduceat(place[graph.indices], graph.indptr[:-1]) + schur.shape[0] - len(ordinary)
+    if not len(ordinary) or np.square(widths, dtype=float).sum() > _LARGEST_ENVELOPE:
+        raise TooDense
+    try:
+        factor = splu(schur.tocsc(), "MMD_AT_PLUS_A", diag_pivot_thresh=0, options={"SymmetricMode": True})
+    except RuntimeError:  # a pivot of 0
+        raise TooDense from None
+    if (factor.U.diagonal() <= 0).any():
+        raise TooDense
+    return factor
 
 
 def _gram(matrix: Any) -> Array:

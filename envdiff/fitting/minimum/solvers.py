@@ -8,12 +8,19 @@ from typing import Any, Protocol
 import numpy as np
 
 from envdiff.base.values import Array
-from envdiff.fitting.minimum.factors import RIDGE, Factor, Partition, partition, seconds_to_factorise
+from envdiff.fitting.minimum.factors import (
+    LARGEST_DENSE_BORDER,
+    RIDGE,
+    Factor,
+    Partition,
+    TooDense,
+    partition,
+    seconds_to_factorise,
+)
 from envdiff.fitting.objective.total import Expansion, Objective
 
 _PRODUCTS_OF_A_FACTOR = 25  # a factorisation that costs no more is always the better choice
 _PRODUCTS_WORTH_KEEPING, _SECONDS_WORTH_KEEPING = 4, 0.02
-_LARGEST_BORDER = 5000
 _MOST_PRODUCTS = 5000
 
 
@@ -34,11 +41,10 @@ class Solvers:
         self.affordable = float(_MOST_PRODUCTS)  # how many products cost as much as a factorisation
         if objective.has_blocks:
             rough = partition(objective, objective.touched, is_rough=True)
-            if len(rough.border) <= _LARGEST_BORDER:
-                self.affordable = (
-                    seconds_to_factorise(objective, rough) / objective.product_seconds if objective.parts else 0
-                )
-        self.factorises = objective.is_small or self.affordable <= _PRODUCTS_OF_A_FACTOR
+            seconds = seconds_to_factorise(objective, rough)
+            self.affordable = seconds / max(objective.product_seconds, 1e-9)
+            self.affordable += _PRODUCTS_OF_A_FACTOR * (len(rough.border) > LARGEST_DENSE_BORDER)
+        self.factorises = objective.has_blocks and (objective.is_small or self.affordable <= _PRODUCTS_OF_A_FACTOR)
 
     @functools.cached_property
     def partition(self) -> Partition:
@@ -51,11 +57,12 @@ class Solvers:
         return self.factor(here, free, damping)
 
     def factor(self, here: Expansion, free: Array, damping: Array) -> Solver:
-        self.factorises = self.objective.has_blocks and len(self.partition.border) <= _LARGEST_BORDER
-        if not self.factorises:
-            self.affordable = _MOST_PRODUCTS
+        try:
+            factor = Factor(here.hessian, self.partition, free, here.scale, damping, may_be_sparse=True)
+        except TooDense:
+            self.factorises, self.affordable, self.kept = False, _MOST_PRODUCTS, None
             return ConjugateGradients(self, here, free, damping)
-        factor = Factor(here.hessian, self.partition, free, here.scale, damping)
+        self.factorises = True
         self.kept = None if factor.downhill.any() else factor
         return factor
 
@@ -94,7 +101,7 @@ class ConjugateGradients:
         for count in range(_MOST_PRODUCTS):
             if not going.any():
                 break
-            if count > solvers.affordable / (2 if self.kept else 1):
+            if count > solvers.affordable / (2 if self.kept else 1) and self.here.objective.has_blocks:
                 self.exact = solvers.factor(self.here, self.free, self.given_damping)
                 solution = self.exact.solve(vector, tolerance)
                 self.downhill, self.is_exact = self.exact.downhill, self.exact.is_exact

@@ -157,10 +157,16 @@ class Design(NamedTuple):
                 weighted[rows] = bent
         if self.sparse is None:
             return Sandwich(dense, None, None)
-        from scipy.sparse import bsr_array
+        from scipy.sparse import bsr_array, csr_array
 
-        middle = bsr_array((blocks, np.arange(count, dtype=np.int32), np.arange(count + 1, dtype=np.int32))).tocsr()
-        return Sandwich(dense, self.transposed @ weighted, self.transposed.tocsr() @ (middle @ self.sparse))
+        sparse = self.sparse
+        if width == 1:
+            weights = np.repeat(blocks.ravel(), np.diff(sparse.indptr))
+            bent_rows = csr_array((weights * sparse.data, sparse.indices, sparse.indptr), sparse.shape)
+        else:
+            places = np.arange(count + 1, dtype=np.int32)
+            bent_rows = bsr_array((blocks, places[:-1], places)).tocsr() @ sparse
+        return Sandwich(dense, self.transposed @ weighted, self.transposed.tocsr() @ bent_rows)
 
 
 class Sandwich(NamedTuple):
@@ -173,26 +179,35 @@ class Sandwich(NamedTuple):
 
 def assembled(designs: Sequence[Design], shares: Sequence[Sandwich], size: int) -> Any:
     """The sum of the shares, as a matrix over all the entries."""
-    is_full = size <= _ALWAYS_FULL or all(len(design.dense_entries) == size for design in designs)
-    full, listed = np.zeros((size, size) if is_full else 0), []
+    dense_entries = np.unique(np.concatenate([np.zeros(0, np.intp), *(design.dense_entries for design in designs)]))
+    columns = np.zeros((size, len(dense_entries)))  # with half of their square, since the rows are their mirror
+    rest = []
     for design, (dense, mixed, sparse) in zip(designs, shares, strict=True):
-        columns, others = design.dense_entries, np.arange(size)[design.sparse_entries]
-        pieces = [(columns[:, None], columns, dense)]
+        own = np.searchsorted(dense_entries, design.dense_entries)
+        columns[np.ix_(design.dense_entries, own)] += dense / 2
         if mixed is not None:
-            cells = sparse.tocoo()
-            pieces += [(others[:, None], columns, mixed), (columns, others[:, None], mixed)]
-            pieces.append((others[cells.row], others[cells.col], cells.data))
-        for rows, across, values in pieces:
-            if is_full:
-                full[rows, across] += values
-            else:
-                listed.append([each.ravel() for each in np.broadcast_arrays(rows, across, values)])
-    if is_full:
+            others = np.arange(size, dtype=np.int32)[design.sparse_entries]
+            columns[np.ix_(others, own)] += mixed
+            rest.append(_widened(sparse, others, size))
+    while len(rest) > 1:  # in pairs, so that no cell is added many times
+        rest = [*(one + other for one, other in zip(rest[::2], rest[1::2], strict=False)), *rest[len(rest) // 2 * 2 :]]
+    if size <= _ALWAYS_FULL or len(dense_entries) == size:
+        full = rest[0].toarray() if rest else np.zeros((size, size))
+        full[:, dense_entries] += columns
+        full[dense_entries] += columns.T
         return full
     from scipy.sparse import csr_array
 
-    rows, across, values = map(np.concatenate, zip(*listed, strict=True))
-    return csr_array((values, (rows, across)), shape=(size, size))
+    starts = np.arange(size + 1) * len(dense_entries)
+    half = csr_array((columns.ravel(), np.tile(dense_entries, size), starts), shape=(size, size))
+    return sum(rest, half + half.T)
+
+
+def _widened(matrix: Any, entries: Array, size: int) -> Any:
+    """A square sparse matrix over some of the entries, as one over all."""
+    starts = np.zeros(size + 1, matrix.indptr.dtype)
+    starts[entries + 1] = np.diff(matrix.indptr)
+    return type(matrix)((matrix.data, entries[matrix.indices], starts.cumsum(dtype=starts.dtype)), shape=(size, size))
 
 
 @functools.lru_cache(4)
