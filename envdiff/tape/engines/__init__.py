@@ -42,11 +42,12 @@ class Kernel:
         self.code = None
         if engine == "native":
             from envdiff.tape.engines.native.compiler import machine_code
+            from envdiff.tape.engines.native.lowering import passed_buffers
 
-            self.code = machine_code(tape)
+            self.code, self._passed = machine_code(tape), passed_buffers(tape)
 
     def runner(self, arrays: Mapping[Buffer, Array], stop: Array | None = None) -> Runner:
         """Binds the buffers. Machine code gives up soon after the byte `stop` is set."""
         if self.code is None:
             return Interpreter(self.tape, arrays)
-        return self.code.runner(self.tape, arrays, stop)
+        return self.code.runner(self._passed, arrays, stop)

@@ -6,7 +6,7 @@ import ctypes
 import functools
 import threading
 import weakref
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 
 import llvmlite.binding as llvm
 import numpy as np
@@ -17,7 +17,10 @@ from envdiff.tape.engines.native.lowering import Lowering, passed_buffers
 from envdiff.tape.nodes import Buffer, Role, Tape
 from envdiff.tape.printer import tape_text
 
+_MASKED_WIDTH = 8  # AVX-512, which can also switch single lanes off at no cost
 _REMEMBERED = 128
+# Optimising takes more than linear time, during which Ctrl-C goes unheard. This many take about half a second.
+_MOST_INSTRUCTIONS_OPTIMISED = 25_000
 _compiled: dict[str, MachineCode] = {}  # the least recently used comes first
 _lock = threading.Lock()
 _NEVER = np.zeros(1, np.uint8)
@@ -38,7 +41,11 @@ def _host() -> tuple[str, str, int]:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     features = llvm.get_host_cpu_features()
-    return llvm.get_host_cpu_name(), features.flatten(), 4 if features.get("avx") else 2
+    return (
+        llvm.get_host_cpu_name(),
+        features.flatten(),
+        _MASKED_WIDTH if features.get("avx512f") else 4 if features.get("avx") else 2,
+    )
 
 
 def _free(engine: llvm.ExecutionEngine, context: llvm.ContextRef) -> None:
@@ -52,11 +59,12 @@ class MachineCode:
         processor, features, width = _host()
         expanded, lanes, copies = expand(tape, width)
         buffers = [copies.get(buffer, buffer) for buffer in passed_buffers(tape)]
-        lowering = Lowering(expanded, lanes, buffers)
+        lowering = Lowering(expanded, lanes, buffers, has_masks=width == _MASKED_WIDTH)
         self._scratch_lanes = [lowering.memory.heap_lanes.get(buffer, 0) for buffer in buffers]
 
+        is_short = len(lowering.writer.lines) <= _MOST_INSTRUCTIONS_OPTIMISED
         target = llvm.Target.from_triple(llvm.get_process_triple())
-        machine = target.create_target_machine(processor, features, opt=2, jit=True)
+        machine = target.create_target_machine(processor, features, opt=2 if is_short else 0, jit=True)
         context = llvm.create_context()
         module = llvm.parse_assembly(lowering.text, context)
         module.triple, module.data_layout = machine.triple, str(machine.target_data)
@@ -71,15 +79,14 @@ class MachineCode:
         signature = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_void_p] * 2, *[ctypes.c_int64] * len(tape.inputs))
         self._function = signature(engine.get_function_address("run"))  # releases the GIL when called
 
-    def runner(self, tape: Tape, bound: Mapping[Buffer, Array], stop: Array | None) -> Callable[..., int]:
-        arrays = [
-            aligned_zeros(max(buffer.capacity, 1) * lanes, buffer.dtype)
-            if buffer.role is Role.SCRATCH
-            else bound[buffer]
-            for buffer, lanes in zip(passed_buffers(tape), self._scratch_lanes, strict=True)
-        ]
-        table = np.array([(array.ctypes.data, len(array)) for array in arrays], np.uint64)
+    def runner(self, passed: Sequence[Buffer], bound: Mapping[Buffer, Array], stop: Array | None) -> Callable[..., int]:
+        """`passed` are the `passed_buffers` of a tape with this code's text."""
+        arrays, table = [], (ctypes.c_uint64 * (2 * len(passed)))()
+        for number, (buffer, lanes) in enumerate(zip(passed, self._scratch_lanes, strict=True)):
+            if lanes or buffer.role is not Role.SCRATCH:  # other scratch is on the stack
+                arrays.append(aligned_zeros(max(buffer.capacity, 1) * lanes, buffer.dtype) if lanes else bound[buffer])
+                table[2 * number : 2 * number + 2] = arrays[-1].ctypes.data, len(arrays[-1])
         stop = _NEVER if stop is None else stop
-        call = functools.partial(self._function, table.ctypes.data, stop.ctypes.data)
+        call = functools.partial(self._function, ctypes.addressof(table), stop.ctypes.data)
         call.__dict__["keeps_alive"] = (self, arrays, table, stop)
         return call

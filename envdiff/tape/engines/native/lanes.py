@@ -19,11 +19,18 @@ def plan_lanes(block: Block, width: int) -> dict[Loop, int]:
     """The number of lanes for each loop that has some. No such loop is inside another."""
     plan = {}
     for loop in (node for node in block.nodes if type(node) is Loop):
-        if vectors := _vectors(loop, width):
-            plan[loop] = vectors * width
+        own = _own_width(known(loop.operands[0]), width)
+        if vectors := _vectors(loop, own):
+            plan[loop] = vectors * own
         else:
             plan |= plan_lanes(loop.body, width)
     return plan
+
+
+def _own_width(count: int | None, width: int) -> int:
+    """Half of a very wide vector, if that leaves fewer turns over."""
+    half = width // 2
+    return half if half >= 4 and count is not None and count < 4 * width and count % width >= half else width
 
 
 def _vectors(loop: Loop, width: int) -> int:

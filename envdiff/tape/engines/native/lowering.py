@@ -1,7 +1,7 @@
 """A tape as LLVM text.
 
-A loop with lanes is written twice: on vectors, then on scalars for the turns left over. Products may fuse with sums,
-and the sums of a loop in lanes are reordered. Nothing assumes that values are finite.
+A loop with lanes is written twice: on vectors, then for the turns left over, on scalars or on one masked vector.
+Products may fuse with sums, and the sums of a loop in lanes are reordered. Nothing assumes that values are finite.
 """
 
 from __future__ import annotations
@@ -10,7 +10,7 @@ import math
 from collections.abc import Sequence
 
 from envdiff.tape.engines.native.memory import Memory
-from envdiff.tape.engines.native.writer import TYPES, Value, Writer, counting, literal
+from envdiff.tape.engines.native.writer import TYPES, Value, Writer, literal
 from envdiff.tape.nodes import (
     AddTo,
     Apply,
@@ -37,6 +37,7 @@ from envdiff.tape.primitives import add, multiply
 
 _MOST_TURNS_UNROLLED = 8
 _MOST_NODES_UNROLLED = 600
+_LONGEST_BLOCK = 1000  # LLVM's time grows with the square of a stretch without a branch
 
 _SEARCH = """
 define internal i64 @search.{kind}(ptr %sorted, i64 %length, {type} %value) {{
@@ -70,11 +71,11 @@ def passed_buffers(tape: Tape) -> list[Buffer]:
 class Lowering:
     """`text` defines `run(table, stop, inputs...)`. The table holds each buffer's address and length."""
 
-    def __init__(self, tape: Tape, lanes: dict[Loop, int], buffers: Sequence[Buffer]) -> None:
+    def __init__(self, tape: Tape, lanes: dict[Loop, int], buffers: Sequence[Buffer], has_masks: bool) -> None:
         self.writer = Writer()
         self.memory = Memory(self.writer, buffers)
         self.buffers = list(buffers)
-        self.lanes = lanes
+        self.lanes, self.has_masks = lanes, has_masks
         self.values = {node: Value(Kind.INDEX, f"%input{number}") for number, node in enumerate(tape.inputs)}
         self.sums: dict[tuple[type[Write], Buffer, Node], str] = {}
         self.exits: list[str] = []
@@ -99,7 +100,9 @@ class Lowering:
         return "\n".join(lines)
 
     def _block(self, block: Block) -> None:
-        for node in block.nodes:
+        for number, node in enumerate(block.nodes, 1):
+            if number % _LONGEST_BLOCK == 0:
+                self._heed_stop()
             operands = [self.values[operand] for operand in node.operands]
             match node:
                 case Apply():
@@ -169,6 +172,8 @@ class Lowering:
 
     def _write(self, node: Write, index: Value, value: Value) -> None:
         form = type(node)
+        if form is AddTo and node.buffer not in self.memory.private:
+            value = self.writer.addend(value)
         if total := self.sums.get((form, node.buffer, node.operands[0])):
             self.memory.combine(form, self.writer.wide("double"), total, self.writer.vector(value))
         else:
@@ -180,23 +185,37 @@ class Lowering:
             holds = writer.let(f"call i1 @llvm.vector.reduce.and({writer.wide('i1')} {condition.vector})")
         writer.return_unless(holds, writer.scalars(position)[0])
 
+    def _heed_stop(self) -> None:
+        flag = self.writer.let("load volatile i8, ptr %stop")
+        self.writer.return_unless(self.writer.let(f"icmp eq i8 {flag}, 0"), "-1")
+
     def _loop(self, loop: Loop, count: str) -> None:
         lanes, writer, fixed = self.lanes.get(loop), self.writer, known(loop.operands[0])
         if not lanes:
             self._turns(loop, "0", count, 1)
             return
         in_vectors = writer.let(f"and i64 {count}, {-lanes}") if fixed is None else str(fixed & -lanes)
-        writer.lanes = lanes
+        is_masked = self.has_masks and fixed is None
+        writer.use_lanes(lanes)
         self._open_sums(loop.body)
         self._turns(loop, "0", in_vectors, lanes)
+        if is_masked:
+            done = writer.name()
+            writer.leave_if(writer.let(f"icmp sle i64 {count}, {in_vectors}"), done)
+            writer.use_lanes(lanes, writer.let(f"sub i64 {count}, {in_vectors}"))
+            self.values[loop] = Value(Kind.INDEX, in_vectors, offsets=writer.turns)
+            self._block(loop.body)
+            writer.start_block(done)
         totals = {
             key: self.memory.across_lanes(key[0], writer.let(f"load {writer.wide('double')}, ptr {total}"))
             for key, total in self.sums.items()
         }
-        writer.lanes, self.sums = 1, {}
+        writer.use_lanes(1)
+        self.sums = {}
         for (form, buffer, index), total in totals.items():
             self.memory.write(form, buffer, self.values[index], Value(Kind.NUMBER, total))
-        self._turns(loop, in_vectors, count, 1)
+        if not is_masked:
+            self._turns(loop, in_vectors, count, 1)
 
     def _open_sums(self, body: Block) -> None:
         """Each lane gets its own total for an entry that all turns add to."""
@@ -213,7 +232,7 @@ class Lowering:
 
     def _turns(self, loop: Loop, start: str, end: str, step: int) -> None:
         writer, body = self.writer, loop.body
-        offsets = counting(step) if step > 1 else None
+        offsets = writer.turns if step > 1 else None
         inner = [node for node in body.nodes if isinstance(node, Loop | Leave)]
         if known(loop.operands[0]) is not None and not inner:
             turns = range(int(start), int(end), step)
@@ -224,8 +243,7 @@ class Lowering:
                 return
         with writer.loop(start, end, step) as (counter, after):
             if body.depth == 1 or any(type(node) is Loop and known(node.operands[0]) is None for node in inner):
-                flag = writer.let("load volatile i8, ptr %stop")
-                writer.return_unless(writer.let(f"icmp eq i8 {flag}, 0"), "-1")
+                self._heed_stop()
             self.values[loop] = Value(Kind.INDEX, counter, offsets=offsets)
             self.exits.append(after)
             self._block(body)

@@ -41,8 +41,14 @@ class Memory:
         writer, stored, type_ = self.writer, _stored_type(buffer), TYPES[buffer.kind]
         addresses, is_run = self._addresses(buffer, index)
         if is_run:
+            mask, spare = self._mask(buffer), "poison"
+            if mask and writer.turns:
+                last = writer.let(f"getelementptr {stored}, ptr {addresses[0]}, i64 {writer.turns[-1]}")
+                spare = writer.spread(stored, self._read(stored, last))
             stored, type_ = writer.wide(stored), writer.wide(type_)
-        loaded = [writer.let(f"load {stored}, ptr {address}, align 1") for address in addresses]
+            loaded = [self._read(stored, addresses[0], mask, spare)]
+        else:
+            loaded = [self._read(stored, address) for address in addresses]
         if stored != type_:
             loaded = [writer.let(f"{_widening(buffer)} {stored} {each} to {type_}") for each in loaded]
         if is_run:
@@ -65,17 +71,30 @@ class Memory:
         for address, part in zip(addresses, parts, strict=False):
             if stored != type_:
                 part = writer.let(f"{'zext' if buffer.kind is Kind.BOOLEAN else 'trunc'} {type_} {part} to {stored}")
-            self.combine(form, stored, address, part)
+            self.combine(form, stored, address, part, self._mask(buffer) if is_run else None)
 
-    def combine(self, form: type[Write], type_: str, address: str, value: str) -> None:
+    def combine(self, form: type[Write], type_: str, address: str, value: str, mask: str | None = None) -> None:
         writer = self.writer
         if form is not Store:
-            old = writer.let(f"load {type_}, ptr {address}, align 1")
+            old = self._read(type_, address, mask)
             if form is AddTo:
                 value = writer.let(f"fadd contract nsz {type_} {old}, {value}")
             else:
                 value = writer.let(f"call {type_} @llvm.maximum({type_} {old}, {type_} {value})")
-        writer.do(f"store {type_} {value}, ptr {address}, align 1")
+        if mask:
+            writer.do(f"call void @llvm.masked.store({type_} {value}, ptr {address}, i32 1, {mask})")
+        else:
+            writer.do(f"store {type_} {value}, ptr {address}, align 1")
+
+    def _read(self, type_: str, address: str, mask: str | None = None, spare: str = "poison") -> str:
+        if mask:
+            return self.writer.let(f"call {type_} @llvm.masked.load(ptr {address}, i32 1, {mask}, {type_} {spare})")
+        return self.writer.let(f"load {type_}, ptr {address}, align 1")
+
+    def _mask(self, buffer: Buffer) -> str | None:
+        """For a run of entries. Each lane has its own copy of a private buffer, which it is free to use."""
+        mask = self.writer.mask
+        return f"{self.writer.wide('i1')} {mask}" if mask and buffer not in self.private else None
 
     def across_lanes(self, form: type[Write], vector: str) -> str:
         typed = f"{self.writer.wide('double')} {vector}"
@@ -100,7 +119,7 @@ class Memory:
         base = step(self.pointers[records], 1, str(offset))
         if index.is_uniform:
             return [step(base, stride, index.scalar)], buffer in self.private
-        if index.is_contiguous and stride == buffer.dtype.itemsize:
+        if index.offsets == writer.turns and stride == buffer.dtype.itemsize:
             return [step(base, stride, index.scalar)], True
         bases = [base] * writer.lanes
         if buffer in self.private:

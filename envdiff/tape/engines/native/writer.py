@@ -30,10 +30,6 @@ class Value:
     def is_uniform(self) -> bool:
         return self.vector is None and self.offsets is None
 
-    @property
-    def is_contiguous(self) -> bool:
-        return self.offsets is not None and self.offsets == counting(len(self.offsets))
-
 
 def counting(lanes: int) -> tuple[str, ...]:
     return tuple(map(str, range(lanes)))
@@ -50,6 +46,8 @@ class Writer:
         self.entry: list[str] = []
         self.lines: list[str] = []
         self.lanes = 1
+        self.turns: tuple[str, ...] | None = None  # each lane's turn, less the first lane's
+        self.mask: str | None = None  # which lanes have a turn of their own, if some may not
         self._count = 0
 
     def name(self) -> str:
@@ -66,8 +64,32 @@ class Writer:
 
     def variable(self, type_: str) -> str:
         name = self.name()
-        self.entry.append(f"%{name} = alloca {type_}, align 32")
+        self.entry.append(f"%{name} = alloca {type_}, align 64")
         return f"%{name}"
+
+    def use_lanes(self, lanes: int, turns_left: str | None = None) -> None:
+        """Lanes beyond the turns left repeat the last turn, so all that they read is valid. They must add nothing."""
+        self.lanes, self.turns, self.mask = lanes, counting(lanes) if lanes > 1 else None, None
+        if turns_left:
+            last = self.let(f"sub i64 {turns_left}, 1")
+            self.turns = tuple(self.let(f"call i64 @llvm.smin(i64 {lane}, i64 {last})") for lane in range(lanes))
+            numbers = ", ".join(f"i64 {lane}" for lane in range(lanes))
+            self.mask = self.let(f"icmp sge {self.wide('i64')} {self.vector(Value(Kind.INDEX, last))}, <{numbers}>")
+
+    def addend(self, value: Value) -> Value:
+        """The value, with zeros in the lanes that only repeat a turn."""
+        if not self.mask:
+            return value
+        type_ = self.wide(TYPES[value.kind])
+        chosen = f"select {self.wide('i1')} {self.mask}, {type_} {self.vector(value)}, {type_} zeroinitializer"
+        return Value(value.kind, vector=self.let(chosen))
+
+    def spread(self, type_: str, scalar: str) -> str:
+        if not scalar.startswith("%"):
+            return f"splat ({type_} {scalar})"
+        first = self.let(f"insertelement {self.wide(type_)} poison, {type_} {scalar}, i32 0")
+        mask = f"{self.wide('i32')} zeroinitializer"
+        return self.let(f"shufflevector {self.wide(type_)} {first}, {self.wide(type_)} poison, {mask}")
 
     def wide(self, type_: str) -> str:
         return f"<{self.lanes} x {type_}>"
@@ -76,12 +98,7 @@ class Writer:
         type_ = TYPES[value.kind]
         if value.vector:
             return value.vector
-        if value.scalar.startswith("%"):
-            first = self.let(f"insertelement {self.wide(type_)} poison, {type_} {value.scalar}, i32 0")
-            mask = f"{self.wide('i32')} zeroinitializer"
-            spread = self.let(f"shufflevector {self.wide(type_)} {first}, {self.wide(type_)} poison, {mask}")
-        else:
-            spread = f"splat ({type_} {value.scalar})"
+        spread = self.spread(type_, value.scalar)
         if value.offsets is None:
             return spread
         return self.let(f"add {self.wide(type_)} {spread}, {self.assemble(type_, value.offsets)}")
@@ -101,6 +118,9 @@ class Writer:
             return [self.let(f"add i64 {value.scalar}, {offset}") for offset in value.offsets]
         return [value.scalar] * self.lanes
 
+    def start_block(self, label: str) -> None:
+        self.do(f"br label %{label}\n{label}:")
+
     def leave_if(self, condition: str, target: str) -> None:
         onward = self.name()
         self.do(f"br i1 {condition}, label %{target}, label %{onward}\n{onward}:")
@@ -114,7 +134,7 @@ class Writer:
     def loop(self, start: str, end: str, step: int) -> Iterator[tuple[str, str]]:
         """Yields the counter, and the label after the loop."""
         before, body, latch, after, counter, following = (self.name() for _ in range(6))
-        self.do(f"br label %{before}\n{before}:")
+        self.start_block(before)
         self.do(f"br i1 {self.let(f'icmp slt i64 {start}, {end}')}, label %{body}, label %{after}\n{body}:")
         self.do(f"%{counter} = phi i64 [{start}, %{before}], [%{following}, %{latch}]")
         yield f"%{counter}", after
