@@ -6,15 +6,8 @@ import numpy as np
 import pytest
 
 import envdiff
-from envdiff.fitting import fit
-from envdiff.fitting.steps.settling import settle
 
 Z = NormalDist().inv_cdf(0.9)  # the newsvendor's best stock, when a shortage costs 9 leftovers
-
-
-@pytest.fixture(autouse=True)
-def settling(monkeypatch):
-    monkeypatch.setattr(fit, "descend", settle)
 
 
 def scalar(*lines, **settings):

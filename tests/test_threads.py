@@ -2,6 +2,7 @@
 
 import itertools
 import pickle
+import re
 
 import numpy as np
 import pytest
@@ -53,7 +54,7 @@ def bits(result):
         SCRIPT.format('mode: "parallel" epochs: 3'),
         SCRIPT.format('mode: "parallel" epochs: 2 batch: 16 optimizer: "sgd" validation: 0.2'),
         SCRIPT.format('mode: "gradient"'),
-        SCRIPT.format("epochs: 2 batch: 100000"),
+        SCRIPT.format("epochs: 2 batch: 140000"),
         SCRIPT.format('optimizer: "lbfgs" epochs: 3'),
         OWN_PARAMETERS,
     ],
@@ -72,7 +73,7 @@ def test_parallel_mode_keeps_the_loss_and_the_bounds(options):
 
 
 def test_a_small_job_runs_in_sequence():
-    script = "table T = extend.range(9)\nautodiff T {} with\n  params a auto\n  return (a - T.N)^2"
+    script = "table T = extend.range(9)\nautodiff T epochs: 10 {} with\n  params a auto\n  return (a - T.N)^2"
     assert envdiff.run(script.format('mode: "parallel"'))["a"] == envdiff.run(script.format(""))["a"]
 
 
@@ -135,6 +136,14 @@ autodiff Sales mode: "parallel" batch: {batch} optimizer: "sgd" learningRate: 0.
     assert retreats
     assert (result["Sales.Visits"] == 4).all()  # each step adds 1
     assert result["Pair.Spread"] == pytest.approx([101, 101], abs=0.1)
+
+
+def test_a_failure_in_a_part_of_a_batch_is_located():
+    script = "autodiff Sales batch: 300000 with\n  params a auto\n  return log(a + Sales.X + 3.2)^2"
+    with pytest.raises(envdiff.EnvdiffError, match="is undefined in epoch 1") as error:
+        fitted(script)
+    line = int(re.search(r"on line ([\d,]+) of", error.value.message)[1].replace(",", ""))
+    assert X[line - 1] < -3.8
 
 
 def test_a_failure_in_a_shard_is_located():

@@ -7,6 +7,8 @@ import numpy as np
 import pytest
 
 import envdiff
+from envdiff.fitting import history
+from envdiff.fitting.steps import method, scoring
 
 RNG = np.random.default_rng(5)
 STORE, ITEM, Y = RNG.integers(0, 4, 23), RNG.integers(0, 6, 23), RNG.normal(size=23)
@@ -88,6 +90,28 @@ autodiff {table} epochs: {EPOCHS} learningRate: {RATE} shuffle: false {options} 
     np.testing.assert_allclose(result.fits[0].loss, losses, atol=1e-10)
     never = len(fitted) - len({e for line in entries for e in line})
     assert result.fits[0].untouched == ({parameter: never} if never else {})
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_a_batch_that_is_split_among_threads(case, monkeypatch):
+    monkeypatch.setattr(scoring, "_SECONDS_PER_PART", 1e-15)
+    monkeypatch.setattr(scoring, "_SECONDS_PER_ENTRY", 0)
+    monkeypatch.setattr(method, "Descent", None)
+    test_update(case, SETTINGS[1], "native")
+
+
+@pytest.mark.parametrize("validation", ["", "validation: T.N == 1"])
+def test_a_long_curve_keeps_the_means_of_runs_of_epochs(monkeypatch, validation):
+    monkeypatch.setattr(history, "MOST_POINTS", 8)
+    script = f"""
+table T = extend.range(2)
+autodiff T epochs: 27 optimizer: "sgd" learningRate: 1 batch: 2 {validation} with
+  params a auto(0, 0)
+  return -a"""
+    [fit] = envdiff.run(script).fits
+    expected = -np.array([1.5, 5.5, 9.5, 13.5, 17.5, 21.5, 25])  # the loss of epoch n is 1 - n
+    assert (fit.loss == expected).all()
+    assert not validation or (fit.validation_loss == expected - 1).all()
 
 
 @pytest.mark.parametrize("batch", [1, 3])

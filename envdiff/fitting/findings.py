@@ -37,8 +37,8 @@ def _relapse(curve: Array) -> float:
     return float(parts[-1].min() - min(part.max() for part in parts)) if len(parts[-1]) >= 4 else 0.0
 
 
-def about_loss(loss: Array, penalties: Sequence[str] = ()) -> Iterator[Finding]:
-    """For Adam and SGD, which have no test of convergence."""
+def about_loss(loss: Array, penalties: Sequence[str] = (), stride: int = 1) -> Iterator[Finding]:
+    """For Adam and SGD, which have no test of convergence. A point of the curve stands for `stride` epochs."""
     if len(loss) < 2:
         return
     trend, size, progress = _trend(loss), abs(loss[-1]), loss.max() - loss.min()
@@ -46,12 +46,12 @@ def about_loss(loss: Array, penalties: Sequence[str] = ()) -> Iterator[Finding]:
         yield Finding("still_falling", "The loss is still falling at the last epoch. Raise `epochs` or `learningRate`.")
     has_climbed = loss[-1] - loss.min() > _NOTABLE * max(progress, _NOTABLE * size)
     if has_climbed and max(trend, _relapse(loss), loss[-1] - loss[0]) > _NOTABLE * size:
-        lowest, names = loss.argmin() + 1, " or ".join(f"`{name}`" for name in penalties)
+        lowest, names = loss.argmin() * stride + 1, " or ".join(f"`{name}`" for name in penalties)
         cure = f"That may be the pull of {names}; if not, lower" if penalties else "Lower"
         yield Finding("rising", f"The loss is rising: it was lowest at epoch {lowest:,}. {cure} `learningRate`.")
 
 
-def about_validation(loss: Array, validation: Array) -> Iterator[Finding]:
+def about_validation(loss: Array, validation: Array, stride: int = 1) -> Iterator[Finding]:
     best = int(validation.argmin()) if len(validation) else 0
     later = validation[best + 1 :]
     if len(later) < 2:
@@ -59,9 +59,10 @@ def about_validation(loss: Array, validation: Array) -> Iterator[Finding]:
     noise = 0 if _is_steady(validation[best:]) else np.median(np.abs(np.diff(later)))
     has_worsened = later[-2:].min() - validation[best] > max(_NOTABLE * abs(validation[best]), 4 * noise)
     if has_worsened and loss[-1] < loss[best]:
+        epoch = best * stride + 1
         yield Finding(
             "overfitting",
-            f"The model is overfitting: the validation loss was lowest at epoch {best + 1:,}, while the training "
+            f"The model is overfitting: the validation loss was lowest at epoch {epoch:,}, while the training "
             "loss went on falling. Use fewer epochs or parameters, or a penalty.",
         )
 

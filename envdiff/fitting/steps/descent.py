@@ -17,8 +17,9 @@ from envdiff.fitting.steps.segments import LINES_AT_ONCE, even_edges
 from envdiff.fitting.steps.shuffle import shuffle_tape
 from envdiff.fitting.steps.update import Rule
 from envdiff.tables.schema import SCALAR
+from envdiff.tape.arrays import Arrays
 from envdiff.tape.engines import Kernel
-from envdiff.tape.nodes import Role
+from envdiff.tape.nodes import Buffer, Role
 
 _SECONDS_PER_CALL = 0.04
 _SHUFFLE_SECONDS_PER_LINE = 3e-9
@@ -34,6 +35,19 @@ def suspects(order: Array | None, position: int, end: int) -> Array:
     """The slots of which one made a tape stop at that position."""
     positions = np.arange(position, min(position + LINES_AT_ONCE, end))
     return positions if order is None else order[positions]
+
+
+class Shuffler:
+    """Fills the order of all training lines."""
+
+    def __init__(self, job: Job, order: Buffer, arrays: Arrays) -> None:
+        self.workers, self.count = job.workers, job.problem.training_count
+        tape, own, _ = shuffle_tape(order, np.array([0, self.count]), job.problem.stream)
+        self._runner = Kernel(tape, job.engine).runner(arrays | own, job.workers.stop)
+
+    def __call__(self, first_epoch: int, epochs: int) -> None:
+        task = functools.partial(self._runner, 0, 1, first_epoch, epochs)
+        self.workers.run([task], self.count * _SHUFFLE_SECONDS_PER_LINE)
 
 
 class Training:
@@ -68,15 +82,12 @@ class Descent:
         kernel, threads = Kernel(training.tape, job.engine), job.workers.count if job.schedule.is_independent else 1
         self._runners = [kernel.runner(training.arrays, job.workers.stop) for _ in range(threads)]
         self._order = training.arrays[training.order] if training.order else None
-        if training.order:
-            tape, arrays, _ = shuffle_tape(training.order, np.array([0, self.count]), job.problem.stream)
-            self._shuffle = Kernel(tape, job.engine).runner(training.arrays | arrays, job.workers.stop)
+        self._shuffle = Shuffler(job, training.order, training.arrays) if training.order else None
 
     def run(self, first_epoch: int, epochs: int) -> Array:
         """The mean loss and metrics of each of these epochs."""
-        if self._order is not None:
-            shuffle = functools.partial(self._shuffle, 0, 1, first_epoch, epochs)
-            self.workers.run([shuffle], self.count * _SHUFFLE_SECONDS_PER_LINE)
+        if self._shuffle:
+            self._shuffle(first_epoch, epochs)
         first, segments, threads = 0, self._totals.shape[1], len(self._runners)
         while first < segments:
             end = segments if epochs > 1 else min(segments, first + self._segments_per_call)

@@ -68,15 +68,13 @@ class Job:
             with self.workers:
                 yield history
         except NotFinite as stop:
-            raise self.failure(stop.slots, stop.epoch) from None
+            message = f"The loss or its gradient is too large for a number {moment(stop.epoch)}."
+            cure = "Scale the data down, bound the parameters, or lower `learningRate`."
+            error = self.diagnose(stop.slots, stop.epoch)
+            raise error or EnvdiffError(f"{message} {cure}", self.problem.block.loss.span) from None
         finally:
             history.report(finished=True)
 
-    def diagnose(self, slots: Sequence[int], epoch: int | None) -> EnvdiffError | None:
+    def diagnose(self, slots: Sequence[int], epoch: int) -> EnvdiffError | None:
         lines = [int(slot if self.lines is None else self.lines[slot]) for slot in slots]
         return diagnose(self.problem, self.state.values(), lines, epoch)
-
-    def failure(self, slots: Sequence[int], epoch: int | None) -> EnvdiffError:
-        message = f"The loss or its gradient is too large for a number {moment(epoch)}."
-        cure = "Scale the data down, bound the parameters, or lower `learningRate`."
-        return self.diagnose(slots, epoch) or EnvdiffError(f"{message} {cure}", self.problem.block.loss.span)

@@ -17,8 +17,8 @@ from envdiff.fitting.steps.touched import Touched
 from envdiff.fitting.steps.update import Rule, update_row
 from envdiff.tape.arrays import Arrays
 from envdiff.tape.builder import Builder, Copies
-from envdiff.tape.nodes import AddTo, Buffer, Load, Node, Operand, Tape, Touch, Turns
-from envdiff.tape.primitives import chain, is_finite, select, to_number
+from envdiff.tape.nodes import AddTo, Buffer, Load, Node, Operand, Tape, Touch, Turns, known
+from envdiff.tape.primitives import chain, is_finite, select, square, to_number
 
 
 class KernelBuilder:
@@ -48,9 +48,7 @@ class KernelBuilder:
             with builder.loop(segment.length, segment.turns) as index:
                 position = segment.first + index
                 self._line(position, position, segment, sums, local if with_gradient else None)
-            for group, gradient in local.items():
-                with builder.loop(self.at[group].width, self.at[group].turns) as column:
-                    builder.add_to(group.gradient, column, builder.load(gradient, column))
+            self._hand_over(local)
             self._close_sums(sums, segment)
         return builder.finish()
 
@@ -71,15 +69,7 @@ class KernelBuilder:
                 count = batch if is_single else select(slots.end - first < batch, slots.end - first, batch)
                 local = self._local_gradients(lambda group: group not in listed)
                 touched = Touched(builder, self.step, [self.at[group] for group in listed], size, is_single)
-                with builder.loop(count, lines) as index:
-                    position = first + index
-                    if prefetches:
-                        ahead = functools.partial(slots.ahead, position)
-                        prefetch(builder, self.step, list(self.at.values()), ahead, order is not None)
-                    copies = self._line(slots.at(position), position, segment, sums, local)
-                if listed:
-                    with builder.loop(count, lines, ordered=not is_single) as index:
-                        touched.note(slots.at(first + index), segment.epoch, self._read_from_state)
+                copies = self._batch(slots, first, count, lines, sums, local, touched, prefetches)
                 for group, gradient in local.items():
                     row = 0 if group.pattern.is_global else copies[group.pattern.rows[0][0]]
                     gradient_of = functools.partial(builder.load, gradient)
@@ -87,6 +77,69 @@ class KernelBuilder:
                 touched.update_all(move)
             self._close_sums(sums, segment)
         return builder.finish()
+
+    def gathering(self, order: Buffer | None) -> Tape:
+        """For a segment that is part of a batch: adds to each group's `gradient` and `line_counts`."""
+        builder, listed = self.builder, [at for group, at in self.at.items() if not group.pattern.is_global]
+        with self.segments.each() as segment:
+            sums, slots = self._open_sums(), _Slots(builder, order, segment)
+            local = self._local_gradients(lambda group: group.pattern.is_global)
+            touched = Touched(builder, self.step, listed, self.segments.largest, is_single=False)
+            self._batch(slots, segment.first, segment.length, segment.turns, sums, local, touched, prefetches=True)
+            self._hand_over(local)
+            self._close_sums(sums, segment)
+        return builder.finish()
+
+    def updating(self, rule: Rule) -> Tape:
+        """The update from what was gathered, given the number of the batch's lines."""
+        builder, listed = self.builder, [at for group, at in self.at.items() if not group.pattern.is_global]
+        move, share = rule.on(builder), 1.0 / to_number(builder.input("lines"))
+        for at in self.at.values():
+            if at not in listed:
+                update_row(move, at, 0, functools.partial(at.take_gradient, 0), share)
+        for each in Touched(builder, self.step, listed, self.segments.positions, is_single=False).lists:
+            each.list_counted()
+            each.update(move)
+        return builder.finish()
+
+    def _batch(
+        self,
+        slots: _Slots,
+        first: Node,
+        count: Node,
+        lines: Turns,
+        sums: list[Buffer],
+        local: dict[Group, Buffer],
+        touched: Touched,
+        prefetches: bool,
+    ) -> Copies:
+        """Adds up the gradients of `count` lines, and notes the rows that they touch."""
+        builder, segment = self.builder, slots.segment
+        unchecked: dict[Group, Buffer] | None = {} if self.is_unguarded else None
+        with builder.loop(count, lines) as index:
+            position = first + index
+            if prefetches:
+                ahead = functools.partial(slots.ahead, position)
+                prefetch(builder, self.step, list(self.at.values()), ahead, slots.order is not None)
+            copies = self._line(slots.at(position), position, segment, sums, local, unchecked)
+        if unchecked:
+            self._check(unchecked, segment.offset + first)
+        if touched.lists:
+            with builder.loop(count, lines, ordered=known(count) != 1) as index:
+                touched.note(slots.at(first + index), segment.epoch, self._read_from_state)
+        return copies
+
+    def _hand_over(self, local: dict[Group, Buffer]) -> None:
+        for group, gradient in local.items():
+            with self.builder.loop(self.at[group].width, self.at[group].turns) as column:
+                self.builder.add_to(group.gradient, column, self.builder.load(gradient, column))
+
+    def _check(self, gradients: dict[Group, Buffer], position: Node) -> None:
+        builder, squares = self.builder, self.builder.cell("squares", 0.0)
+        for group, gradient in gradients.items():
+            with builder.loop(self.at[group].width, self.at[group].turns) as column:
+                builder.add_to(squares, 0, square(builder.load(gradient, column)))
+        builder.check(is_finite(builder.load(squares)), position)
 
     def _open_sums(self) -> list[Buffer]:
         return [self.builder.cell("sum", 0.0) for _ in self.step.tape.outputs]
@@ -114,9 +167,18 @@ class KernelBuilder:
         return None if type(node) is Touch else NotImplemented
 
     def _line(
-        self, slot: Node, position: Node, segment: Segment, sums: list[Buffer], local: dict[Group, Buffer] | None
+        self,
+        slot: Node,
+        position: Node,
+        segment: Segment,
+        sums: list[Buffer],
+        local: dict[Group, Buffer] | None,
+        unchecked: dict[Group, Buffer] | None = None,
     ) -> Copies:
-        """One line's loss and, unless `local` is None, its gradient. The tape stops here if either is not finite."""
+        """One line's loss and, unless `local` is None, its gradient. The tape stops here if either is not finite.
+
+        Given `unchecked`, it lists there the local gradients that inner loops add to, for the caller to check once.
+        """
         builder, step = self.builder, self.step
         owners = {shadow: parameter for parameter, shadow in step.shadows.items()}
         copies: Copies = {step.line: slot, step.epoch: segment.epoch}
@@ -131,7 +193,10 @@ class KernelBuilder:
                 group, row, column = self._locate(owners[node.buffer], node.operands[0], copies)
                 index = column if group in local else self.at[group].flat(row, column)
                 builder.add_to(local.get(group, group.gradient), index, operands[1])
-                builder.add_to(squares, 0, operands[1] * operands[1])
+                if unchecked is not None and group in local and node.block.depth:
+                    unchecked[group] = local[group]
+                else:
+                    builder.add_to(squares, 0, operands[1] * operands[1])
             return None
 
         builder.copy(step.tape.root.nodes, copies, rewrite)
@@ -145,10 +210,10 @@ class _Slots:
     """From a position in the epoch to the slot that comes there."""
 
     def __init__(self, builder: Builder, order: Buffer | None, segment: Segment) -> None:
-        self.builder, self.order, self.offset, self.end = builder, order, segment.offset, segment.first + segment.length
+        self.builder, self.order, self.segment, self.end = builder, order, segment, segment.first + segment.length
 
     def at(self, position: Node) -> Node:
-        return position if self.order is None else self.builder.load(self.order, self.offset + position)
+        return position if self.order is None else self.builder.load(self.order, self.segment.offset + position)
 
     def ahead(self, position: Node, distance: int) -> Node:
         later = position + distance  # the order has spare entries at its end

@@ -13,16 +13,15 @@ from __future__ import annotations
 import numpy as np
 
 from envdiff.base.values import aligned_zeros
-from envdiff.fitting.steps.state import Group, padded
+from envdiff.fitting.steps.state import NUMBERS_IN_A_CACHE_LINE, Group, padded
 
 _GAIN_GROWTH = 1.5
-_NUMBERS_IN_A_CACHE_LINE = 8
 
 
 class Merge:
     def __init__(self, group: Group, shards: int) -> None:
         self.group, size = group, group.grid.size
-        self.copies = aligned_zeros(shards * padded(size, _NUMBERS_IN_A_CACHE_LINE)).reshape(shards, -1)[:, :size]
+        self.copies = aligned_zeros(shards * padded(size, NUMBERS_IN_A_CACHE_LINE)).reshape(shards, -1)[:, :size]
         self.copies[:] = group.grid.ravel()
         self.extra, self._gains, self._last_moves = (
             np.full((len(group.grid), group.width), x) for x in (0.0, 1.0, 0.0)

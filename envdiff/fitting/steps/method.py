@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from contextlib import AbstractContextManager
-
 from envdiff.fitting.findings import about_loss
 from envdiff.fitting.history import History
 from envdiff.fitting.problem import Outcome, Problem
 from envdiff.fitting.step import Step
+from envdiff.fitting.steps.batches import SplitDescent, parts_of_a_batch
 from envdiff.fitting.steps.descent import Descent
 from envdiff.fitting.steps.job import Job, NotFinite, Schedule, schedule_steps
 from envdiff.fitting.steps.pricing import price
@@ -36,7 +35,7 @@ def descend(problem: Problem, step: Step) -> Outcome:
         job.state.values(),
         job.is_used,
         touched=[steps > 0 for steps in job.state.step_counts()],
-        findings=tuple(about_loss(history.means[:, 0], options.pulls)),
+        findings=tuple(about_loss(history.means[:, 0], options.pulls, history.stride)),
         jitter=options.learning_rate if is_noisy else 0,
     )
 
@@ -45,7 +44,7 @@ def gradient(problem: Problem, step: Step) -> Outcome:
     job = Job(problem, price(problem, step, 1, updates=False), Schedule(), 0)
     with job.running(History(problem, 1, job.state.values)) as history:
         scoring = Scoring(job, 0, problem.training_count, with_gradient=True)
-        history.add(scoring.finite_means(0)[None], loss_of(validation_of(job), history))
+        history.add(scoring.means(0)[None], loss_of(validation_of(job), history))
     return Outcome("gradient", job.engine, history, scoring.gradients(), job.is_used, touched=None)
 
 
@@ -67,21 +66,12 @@ def _run_epochs(job: Job, rule: Rule, history: History, is_unguarded: bool) -> N
     if job.schedule.sharding:
         from envdiff.fitting.steps.parallel import ParallelDescent
 
-        descent: Descent | ParallelDescent = ParallelDescent(job, rule, history.report, is_unguarded)
+        descent: Descent | ParallelDescent | SplitDescent = ParallelDescent(job, rule, history.report, is_unguarded)
+    elif parts_of_a_batch(job) > 1:
+        descent = SplitDescent(job, rule, history.report, is_unguarded)
     else:
         is_watched = job.problem.context.callback or validation
         descent = Descent(job, rule, history.report, is_unguarded, 1 if is_watched else history.epochs)
     while history.done < history.epochs and not history.was_stopped:
         means = descent.run(history.done, min(descent.epochs_at_once, history.epochs - history.done))
         history.add(means, loss_of(validation, history))
-
-
-def reporting(job: Job, epochs: int) -> AbstractContextManager[History]:
-    return job.running(History(job.problem, epochs, job.state.values, is_open_ended=True))
-
-
-def is_used(job: Job) -> list[bool]:
-    return job.is_used
-
-
-__all__ = ["descend", "gradient", "is_used", "loss_of", "reporting"]

@@ -1,26 +1,36 @@
-"""A pass over lines that updates nothing: for validation, for `mode: "gradient"` and for L-BFGS."""
+"""A pass over lines that updates nothing: for validation, and for `mode: "gradient"`."""
 
 from __future__ import annotations
 
 import functools
 import itertools
+import math
+from collections.abc import Sequence
 
 import numpy as np
 
 from envdiff.base.values import Array, aligned_zeros
 from envdiff.fitting.history import History
-from envdiff.fitting.steps.job import Job
+from envdiff.fitting.steps.job import Job, NotFinite
 from envdiff.fitting.steps.kernels import KernelBuilder
 from envdiff.fitting.steps.segments import LINES_AT_ONCE, even_edges
+from envdiff.fitting.steps.state import Group
 from envdiff.tape.engines import Kernel
 
-_MOST_SHARDS = 16
-_SECONDS_PER_SHARD = 0.0002
-_SECONDS_PER_ENTRY = 5e-9  # what a shard's own copy of a gradient entry must earn
+_MOST_PARTS = 16
+_SECONDS_PER_PART = 0.0002
+_SECONDS_PER_ENTRY = 5e-9  # what a part's own copy of a gradient entry must earn
+
+
+def part_count(seconds: float, groups: Sequence[Group]) -> int:
+    """How many parts, each with its own gradients, that much work is worth. A power of two suits most processors."""
+    entries = sum(len(group.grid) * group.width for group in groups)
+    worthwhile = seconds / (_SECONDS_PER_PART + _SECONDS_PER_ENTRY * entries)
+    return int(2 ** math.floor(math.log2(max(1, min(_MOST_PARTS, worthwhile)))))
 
 
 class Scoring:
-    """Shards have gradients of their own, added up in order. Their number depends on the data, not on the threads."""
+    """Parts have gradients of their own, added up in order. Their number depends on the data, not on the threads."""
 
     def __init__(self, job: Job, first: int, end: int, with_gradient: bool) -> None:
         self.job, self.count, self.end = job, end - first, end
@@ -32,37 +42,23 @@ class Scoring:
         self.totals = arrays[building.totals].reshape(len(edges) - 1, -1)
 
         self.groups = job.state.groups if with_gradient else []
-        entries = sum(len(arrays[group.gradient]) for group in self.groups)
-        worthwhile = self.seconds / (_SECONDS_PER_SHARD + _SECONDS_PER_ENTRY * entries)
-        shards = 1 << (int(max(1, min(_MOST_SHARDS, len(edges) - 1, worthwhile))).bit_length() - 1)
+        parts = min(part_count(self.seconds, self.groups), len(edges) - 1)
         self._gradients = [
-            {g.gradient: aligned_zeros(len(arrays[g.gradient])) for g in self.groups} for _ in range(shards)
+            {g.gradient: aligned_zeros(len(arrays[g.gradient])) for g in self.groups} for _ in range(parts)
         ]
-        self._ranges = list(itertools.pairwise(np.linspace(0, len(edges) - 1, shards + 1).astype(int).tolist()))
+        self._ranges = list(itertools.pairwise(np.linspace(0, len(edges) - 1, parts + 1).astype(int).tolist()))
         self._runners = [kernel.runner(arrays | own, job.workers.stop) for own in self._gradients]
-        self._failed = -1
 
-    def means(self, epoch: int) -> Array | None:
-        """The mean loss and metrics, or None if a loss or gradient is not finite."""
-        failures = self.job.workers.run(
-            [functools.partial(self._shard, n, epoch) for n in range(len(self._ranges))], self.seconds
-        )
-        self._failed = next((position for position in failures if position >= 0), -1)
-        return None if self._failed >= 0 else self.totals.sum(axis=0) / self.count
-
-    def _shard(self, number: int, epoch: int) -> int:
-        for gradient in self._gradients[number].values():
-            gradient[:] = 0
-        return self._runners[number](*self._ranges[number], epoch, 1)
-
-    def finite_means(self, epoch: int) -> Array:
-        means = self.means(epoch)
-        if means is None:
-            raise self.job.failure(range(self._failed, min(self._failed + LINES_AT_ONCE, self.end)), epoch)
-        return means
+    def means(self, epoch: int) -> Array:
+        """Of the loss and the metrics."""
+        tasks = [functools.partial(run, *cut, epoch, 1) for run, cut in zip(self._runners, self._ranges, strict=True)]
+        for failure in self.job.workers.run(tasks, self.seconds):
+            if failure >= 0:
+                raise NotFinite(range(failure, min(failure + LINES_AT_ONCE, self.end)), epoch)
+        return self.totals.sum(axis=0) / self.count
 
     def gradients(self) -> list[Array]:
-        """Of the last pass, for each parameter, summed over the lines."""
+        """For each parameter, summed over the lines of the passes so far."""
         grids = {
             group: functools.reduce(np.add, (each[group.gradient] for each in self._gradients)).reshape(-1, group.width)
             for group in self.groups
@@ -76,4 +72,4 @@ def validation_of(job: Job) -> Scoring | None:
 
 
 def loss_of(validation: Scoring | None, history: History) -> float | None:
-    return float(validation.finite_means(history.done)[0]) if validation else None
+    return float(validation.means(history.done)[0]) if validation else None

@@ -42,7 +42,7 @@ _PATIENCE = 48  # the fit gives up after the work of this many such rounds
 def settle(problem: Problem, step: Step) -> Outcome:
     priced = price(problem, step, max(_FEWEST_EPOCHS, _ENOUGH_STEPS / problem.training_count), updates=True)
     job = Job(problem, priced, schedule_steps(problem, priced), OwnRates.fields)
-    history = History(problem, _MOST_ROUNDS, job.state.values, is_open_ended=True)
+    history = History(problem, _MOST_ROUNDS, job.state.values, is_open_ended=True, counts_rounds=True)
     with job.running(history), np.errstate(all="ignore"):
         touched, restless = _run_rounds(job, history)
     findings = []

@@ -6,6 +6,7 @@ then one count of steps for them all. So a step reads few cache lines, and updat
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -21,6 +22,7 @@ from envdiff.tape.nodes import Buffer, Node, Operand, Turns
 from envdiff.tape.primitives import select
 
 VALUE, MOMENTUM, VARIANCE = range(3)
+NUMBERS_IN_A_CACHE_LINE = 8
 
 
 def padded(count: int, unit: int) -> int:
@@ -34,18 +36,19 @@ class Group:
         self, pattern: AccessPattern, members: dict[Buffer, Parameter], fields: int, vector: int, arrays: Arrays
     ) -> None:
         self.pattern, self.members, self.arrays = pattern, members, arrays
-        self.reach = pattern
         self.columns = {buffer: number * pattern.width for number, buffer in enumerate(members)}
         used = len(members) * pattern.width
         self.is_wide = used > 1 or not pattern.has_fixed_width
         self.width = padded(used, vector) if self.is_wide else 1
         self.fields = max(fields, 1)
-        self.tail = (vector if self.is_wide else 1) if fields else 0
+        alignment = math.gcd(self.width, NUMBERS_IN_A_CACHE_LINE) if vector > 1 else 1
+        self.tail = alignment if fields else 0  # holds the count of steps, and keeps the next row aligned
         self.state = arrays.state(
             "state", aligned_zeros((pattern.row_count + 1) * (self.fields * self.width + self.tail))
         )
         self.grid = arrays[self.state].reshape(pattern.row_count + 1, -1)
         self.gradient = arrays.state("gradient", aligned_zeros((pattern.row_count + 1) * self.width))
+        self.line_counts = arrays.state("line_counts", np.zeros(pattern.row_count + 1, np.int32))  # in this step
         self.bounds = [self._bound(side) for side in (0, 1)]
 
     def entries(self, grid: Array, buffer: Buffer) -> Array:
@@ -95,6 +98,12 @@ class Addresses:
     def flat(self, row: Operand, column: Operand) -> Node:
         """In an array with one number for each entry."""
         return self.width * row + column
+
+    def take_gradient(self, row: Operand, column: Operand) -> Node:
+        """An entry's summed gradient, which starts again from 0."""
+        total = self.builder.load(self.group.gradient, self.flat(row, column))
+        self.builder.store(self.group.gradient, self.flat(row, column), 0.0)
+        return total
 
 
 @dataclass

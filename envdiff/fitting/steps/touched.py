@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -26,7 +27,7 @@ class _List:
         self.rows = builder.scratch("touched", self.spare_row + 2, rows + 1, Kind.INDEX)
         self.length = builder.cell("length", 0)
         self.is_single = is_single
-        self.line_counts = builder.arrays.state("line_counts", np.zeros(rows, np.int32))
+        self.line_counts = at.group.line_counts
         # Where one line can reach a row twice, the row remembers the last line that counted.
         repeats = not is_single and (pattern.is_scattered or len(pattern.rows) > 1)
         self.last_slots = builder.arrays.state("last_slots", np.zeros(rows, np.int32)) if repeats else None
@@ -34,28 +35,32 @@ class _List:
     def note(self, row: Node, live: Node, slot: Node) -> None:
         builder, one = self.builder, self.builder.constant(1)
         row = select(live, row, self.spare_row)
-        count, length = builder.load(self.line_counts, row), builder.load(self.length)
-        builder.store(self.rows, length, row)  # overwritten by the next one, unless it is new
-        builder.store(self.length, 0, length + select(equal(count, 0), one, 0))
+        count = builder.load(self.line_counts, row)
+        self._append(row, equal(count, 0))
         increase = one
         if self.last_slots:
             increase = select((count > 0) & equal(builder.load(self.last_slots, row), slot), 0, one)
             builder.store(self.last_slots, row, slot)
         builder.store(self.line_counts, row, one if self.is_single else count + increase)
 
+    def list_counted(self) -> None:
+        """Lists the rows whose lines were counted elsewhere."""
+        builder = self.builder
+        with builder.loop(self.spare_row + 1, Turns(self.turns.largest, self.turns.largest), ordered=True) as row:
+            self._append(row, builder.load(self.line_counts, row) > 0)
+
+    def _append(self, row: Node, is_wanted: Node) -> None:
+        builder, length = self.builder, self.builder.load(self.length)
+        builder.store(self.rows, length, row)  # overwritten by the next one, unless it is wanted
+        builder.store(self.length, 0, length + select(is_wanted, builder.constant(1), 0))
+
     def update(self, move: Move) -> None:
-        builder, gradient = self.builder, self.at.group.gradient
+        builder = self.builder
         with builder.loop(builder.load(self.length), self.turns, ordered=self.is_single) as index:
             row = builder.load(self.rows, index)
             share = 1.0 if self.is_single else 1.0 / to_number(builder.load(self.line_counts, row))
             builder.store(self.line_counts, row, 0)
-
-            def take_gradient(column: Node) -> Node:
-                total = builder.load(gradient, self.at.flat(row, column))
-                builder.store(gradient, self.at.flat(row, column), 0.0)
-                return total
-
-            update_row(move, self.at, row, take_gradient, share)
+            update_row(move, self.at, row, functools.partial(self.at.take_gradient, row), share)
 
 
 class Touched:
