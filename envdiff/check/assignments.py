@@ -39,7 +39,7 @@ def _assignment(assignment: ast.Assignment, scope: Scope) -> list[tree.Statement
 
     variables, after = [], []
     for target, type_ in zip(assignment.targets, types, strict=True):
-        variable, follow_up = _target(scope, table, target, type_, assignment.is_const)
+        variable, follow_up = define_target(scope, table, target, type_, assignment.is_const)
         variables.append(variable)
         after += follow_up
         if not scope.in_script:
@@ -58,7 +58,7 @@ def _is_read(variable: Variable, node: object) -> bool:
     return is_itself or any(_is_read(variable, part) for part in tree.parts_of(node))
 
 
-def _target(
+def define_target(
     scope: Scope, table: Table, target: ast.Reference, type_: Type, is_const: bool
 ) -> tuple[Variable, list[tree.Statement]]:
     """Defines the variable. Also gives what must run after it is assigned."""
@@ -164,7 +164,7 @@ def _loop(loop: ast.Loop, scope: Scope) -> list[tree.Statement]:
     first, last = (scope.scalar(end, Type.NUMBER, "A loop's count") for end in ends if end)
     if loop.counter:
         target = ast.Reference(loop.counter.span, None, loop.counter)
-        counter = _target(scope, SCALAR, target, Type.NUMBER, False)[0]
+        counter = define_target(scope, SCALAR, target, Type.NUMBER, False)[0]
     operations = scope.run.operations
     before = dict(scope.variables) if not scope.in_script else {}  # the script's are checked as assigned
     body = scope._replace(within=scope.within | {"loop"}).block(loop.body)
@@ -177,6 +177,24 @@ def _loop(loop: ast.Loop, scope: Scope) -> list[tree.Statement]:
         limits.require_loop(turns, turns * per_turn, span)
         scope.run.operations += per_turn * max(turns - 1, 0)
     return [tree.Repeat(span, counter if loop.counter else None, first, last, tuple(body), uncounted)]
+
+
+@checks(ast.ListLoop)
+def _loop_over_a_list(loop: ast.ListLoop, scope: Scope) -> list[tree.Statement]:
+    """It is a counted loop whose first statement picks a value. The values are those from before the loop."""
+    span = loop.name.span
+
+    def hidden(word: str, place: Span) -> ast.Reference:
+        return ast.Reference(place, None, ast.Name(place, f"#{word} of {span.start}"))
+
+    turn, items = hidden("turn", span), [hidden(f"item {n}", value.span) for n, value in enumerate(loop.values)]
+    for value in loop.values:
+        scope.scalar(value, None, "Each value of a loop")
+    held = [ast.Assignment(span, (item,), value) for item, value in zip(items, loop.values, strict=True)]
+    tests = [ast.Chain(span, turn, ((ast.Name(span, "=="), ast.Literal(span, n + 1.0)),)) for n in range(len(items))]
+    picked = ast.Conditional(span, tuple(zip(tests, items, strict=True)), items[0])
+    body = (ast.Assignment(span, (ast.Reference(span, None, loop.name),), picked), *loop.body)
+    return scope.block((*held, ast.Loop(loop.span, turn.name, ast.Literal(span, float(len(items))), body)))
 
 
 @checks(ast.Branch)

@@ -7,8 +7,9 @@ from collections.abc import Callable, Sequence
 from envdiff.base import limits
 from envdiff.base.errors import EnvdiffError, Span, suggest
 from envdiff.base.values import Type
-from envdiff.check import tree
+from envdiff.check import processes, simulations, tree, walks
 from envdiff.check.aggregates import check_aggregate, is_aggregate
+from envdiff.check.applications import apply as apply
 from envdiff.check.names import spread
 from envdiff.check.relations import require_within, tables_of
 from envdiff.check.scope import Enclosure, Scope, checks, constant
@@ -18,26 +19,10 @@ from envdiff.syntax.unsupported import refuse_if_unsupported
 from envdiff.tables.aggregators import AGGREGATORS
 from envdiff.tables.schema import SCALAR, variable
 
+_REGISTERED = (processes, simulations, walks)
 _LITERAL_TYPES = {float: Type.NUMBER, bool: Type.BOOLEAN, str: Type.TEXT}
 # Calls that are about their arguments' meaning, not just their values. Each check registers here, in lower case.
 SPECIAL_CALLS: dict[str, Callable[[ast.Call, Scope], tree.Expression]] = {}
-
-
-def apply(scope: Scope, name: str, arguments: Sequence[tree.Expression], span: Span) -> tree.Apply:
-    forms, types = FUNCTIONS[name.lower()], [argument.type for argument in arguments]
-    for form in forms:
-        if form.accepts(types):
-            return tree.Apply(span, form.result, tables_of(scope, arguments), form, tuple(arguments))
-    given = " and ".join(f"a {type_}" for type_ in types) or "no argument"
-    if name[0].isalpha() and name not in ("mod", "not"):
-        listed = "; ".join(f"`{form.signature}`" for form in forms)
-        raise EnvdiffError(f"`{forms[0].name}` cannot take {given}. It is used as {listed}.", span)
-    hint = ""
-    if Type.TEXT in types:
-        hint = ' To join texts, write `"\\{a}\\{b}"`; to read a number from one, `parseNumber`.'
-    elif Type.BOOLEAN in types:
-        hint = " To count a boolean as a number, write `(if b then 1 else 0)`."
-    raise EnvdiffError(f"`{name}` cannot take {given}.{hint}", span)
 
 
 @checks(ast.Literal)
@@ -169,6 +154,8 @@ def _call(call: ast.Call, scope: Scope) -> tree.Expression:
     name = call.function
     if name.key not in scope.schema.functions and name.key in SPECIAL_CALLS:
         return SPECIAL_CALLS[name.key](call, scope)
+    if (function := scope.schema.functions.get(name.key)) and function.process:
+        return check_aggregate(call, scope, function)
     if name.key not in scope.schema.functions and is_aggregate(call):
         return check_aggregate(call, scope)
     if name.key not in scope.schema.functions and name.key not in FUNCTIONS:
@@ -185,8 +172,20 @@ def _call(call: ast.Call, scope: Scope) -> tree.Expression:
     return applied
 
 
+def _try_parse_number(call: ast.Call, scope: Scope) -> tree.Expression:
+    if len(call.arguments) != 1 or call.qualifiers:
+        raise EnvdiffError("This is written `isOk, value = tryParseNumber(text)`.", call.span)
+    text, span = [scope.value(call.arguments[0], Type.TEXT, "What `tryParseNumber` takes")], call.span
+    is_number, number = apply(scope, "isNumber", text, span), apply(scope, "parseNumber", text, span)
+    value = cases(scope, [(is_number, number)], constant(span, Type.NUMBER, 0), span)
+    return tree.Several(span, Type.BOOLEAN, value.tables, (is_number, value))
+
+
+SPECIAL_CALLS["tryparsenumber"] = _try_parse_number
+
+
 def _unknown_function(name: ast.Name, scope: Scope) -> EnvdiffError:
-    if name.key in ("cross", "extend.range"):
+    if name.key in ("cross", "extend.range", "extend.ranvar"):
         return EnvdiffError(f"`{name.text}` makes a table: write `table T = {name.text}(…)`.", name.span)
     refuse_if_unsupported(name.text, name.span, is_called=True)
     names = [*(forms[0].name for forms in FUNCTIONS.values()), *(each.name for each in AGGREGATORS.values())]

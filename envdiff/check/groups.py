@@ -34,9 +34,12 @@ def _is_above(scope: Scope, table: Table, other: Table) -> bool:
 def _refuse_single_value(scope: Scope, aggregate: tree.Aggregate, is_plain: bool) -> None:
     """The `sum` of the observation's own value passes here. `totals` then checks where it goes."""
     name, table, reaches = aggregate.aggregator.name, scope.current[-1], scope.schema.links.reaches
+    if scope.enclosure is Enclosure.SIMULATION and len(scope.current) == 1:
+        message = f"In one run this is one value, so `{name}` has nothing to aggregate."
+        raise EnvdiffError(f"{message} To gather it over the runs, write `sample x = {name}(…)`.", aggregate.span)
     if scope.enclosure is Enclosure.EACH or len(scope.current) > 1:
         message = f"Inside an `each` or `for` there is just one line of `{table.name}`, so `{name}` has nothing"
-        raise EnvdiffError(f"{message} to aggregate. Compute this before the loop.", aggregate.span)
+        raise EnvdiffError(f"{message} to aggregate. Compute this before the loop, or use `for`.", aggregate.span)
     group = scope.target if _is_above(scope, scope.target, table) else None
     is_own = all(table is SCALAR or any(reaches(each, side) for each in aggregate.reads) for side in table.factors)
     if group or not (is_own and is_plain and aggregate.aggregator is AGGREGATORS["sum"]):

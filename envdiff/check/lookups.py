@@ -48,6 +48,16 @@ def _lookup(lookup: ast.Lookup, scope: Scope) -> tree.Expression:
     return tree.Lookup(span, column.type, tables, column.variable, tuple(keys.items()), default, lags, required)
 
 
+@checks(ast.EnumValue)
+def _enum_value(value: ast.EnumValue, scope: Scope) -> tree.Expression:
+    """An enum's values are its labels, so this only makes sure that the text is one."""
+    table = scope.table(value.table)
+    if [key.type for key in table.key] != [Type.TEXT]:
+        raise EnvdiffError(f"`{table.name}` is no enum: its key is not a text.", value.table.span)
+    label = scope.value(value.label, Type.TEXT, "A label")
+    return tree.Lookup(value.span, Type.TEXT, label.tables, table.key[0], ((table, (label,)),), None, (), ())
+
+
 def _require_whole(scope: Scope, variable: Variable, tables: list[Table], span: Span) -> None:
     """A column that a block computes exists only for the lines that belong to the observation."""
     current = scope.run.computed_for[variable]

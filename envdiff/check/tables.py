@@ -8,6 +8,8 @@ from collections.abc import Sequence
 from envdiff.base.errors import EnvdiffError, Span
 from envdiff.base.values import Type
 from envdiff.check import tree
+from envdiff.check.aggregates import plain_aggregate
+from envdiff.check.buckets import Buckets
 from envdiff.check.linking import same_keys
 from envdiff.check.names import read, spread
 from envdiff.check.naming import claim, name_dimension, set_key
@@ -18,7 +20,7 @@ from envdiff.syntax import ast
 from envdiff.syntax.unsupported import refuse_if_unsupported
 from envdiff.tables.schema import SCALAR, Table, Variable
 
-_FORMS = "`with` and rows, `extend.range(…)`, `by`, `cross(…)` or `where`"
+_FORMS = "`with` and rows, `extend.range(…)`, `extend.ranvar(…)`, `by`, `cross(…)` or `where`"
 
 
 @checks(ast.TableDefinition)
@@ -33,6 +35,9 @@ def _table(definition: ast.TableDefinition, scope: Scope) -> list[tree.Statement
             form = given_table(scope, table, given)
         case ast.Rows(rows):
             form = _rows(scope, table, rows)
+        case ast.Enumeration([ast.Reference(table=ast.Name()) as labels]) if scope.value(labels).tables:
+            texts = scope.value(labels, Type.TEXT, "A label")
+            form = grouping(scope, table, [texts], head.dimension or ast.Name(span, "Label"))
         case ast.Enumeration(labels):
             name = head.dimension or ast.Name(span, "Label")
             form = _rows(scope, table, [(ast.Cell(label.span, label, name),) for label in labels])
@@ -50,6 +55,10 @@ def _table(definition: ast.TableDefinition, scope: Scope) -> list[tree.Statement
             form = tree.Range(
                 common_table(scope, count.tables, count.span), count, scope.define(table, "N", Type.NUMBER)
             )
+        case ast.Call(function=ast.Name(key="extend.ranvar")) as call:
+            buckets = Buckets(scope, call)
+            form = tree.Range(buckets.parent, buckets.count, scope.define(table, "#bucket", Type.NUMBER))
+            return [*made(scope, table, head, form), *buckets.columns(table, form.column)]
         case ast.Call(function=ast.Name(key="cross"), arguments=sides, qualifiers=()):
             table.sides = _sides(scope, sides, definition.form.span)
             form = tree.Cross()
@@ -61,10 +70,29 @@ def _table(definition: ast.TableDefinition, scope: Scope) -> list[tree.Statement
     statements = made(scope, table, head, form)
     if isinstance(definition.form, ast.Enumeration) and not head.dimension and isinstance(form, tree.Rows):
         table.key = form.columns
+    if isinstance(definition.form, ast.Grouping) and definition.form.picker and isinstance(form, tree.Grouping):
+        statements += _copied_columns(scope, table, form, definition.form.picker)
     exempt = (
         [key.variable for key in form.keys if isinstance(key, tree.Read)] if isinstance(form, tree.Grouping) else []
     )
     return statements + same_keys(scope, table, links_before, span, exempt if len(exempt) == 1 else [])
+
+
+def _copied_columns(scope: Scope, table: Table, form: tree.Grouping, picker: ast.Name) -> list[tree.Statement]:
+    span, keys = picker.span.to(form.keys[-1].span), {column.name.lower() for column in form.columns}
+    listed = scope.schema.listed_columns(form.source)
+    copied = {name: each for name, each in listed.items() if name.lower() not in (*keys, *scope.schema.dimensions)}
+    values = {"#picked": form.keys[0]._replace(span=span)} | {
+        name: read(scope, each, span) for name, each in copied.items()
+    }
+    return [
+        tree.Assign(
+            span,
+            (scope.define(table, name, value.type),),
+            plain_aggregate(scope, picker.key, value, form.source, table),
+        )
+        for name, value in values.items()
+    ]
 
 
 def made(scope: Scope, table: Table, head: ast.Head, form: tree.Form) -> list[tree.Statement]:

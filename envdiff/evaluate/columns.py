@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,7 @@ from envdiff.evaluate.aggregates import aggregate
 from envdiff.evaluate.demand import Demand
 from envdiff.evaluate.lookups import look_up
 from envdiff.evaluate.scans import run_each
+from envdiff.evaluate.simulations import simulate
 from envdiff.fitting.context import Context
 from envdiff.library import Function
 from envdiff.library.blame import cause_and_cure, excerpt, listed
@@ -24,6 +25,7 @@ from envdiff.record.walker import Walker, never_assigned
 from envdiff.tables.calling import call
 from envdiff.tables.schema import LINE_NUMBER, SCALAR, Table, Variable
 from envdiff.tables.store import Store
+from envdiff.tape.engines.workers import Workers
 from envdiff.tape.hashing import branch
 from envdiff.tape.tabulate import lines_from_zero
 
@@ -48,6 +50,11 @@ class Columns(Walker[Column]):
         self.demand = Demand(SCALAR)
         self.in_function = False
         self._blaming: Callable[[Array], Array] | None = None  # the test that each operation's result is put to
+
+    def execute(self, statement: tree.Statement) -> None:
+        if isinstance(statement, tree.Simulation):
+            return simulate(self, statement)
+        return super().execute(statement)
 
     def finite(self, expression: tree.Expression, table: Table) -> list[Column]:
         """The values of what is about to be assigned, shown or written: scalars, or vectors over the table."""
@@ -235,10 +242,14 @@ class Columns(Walker[Column]):
             count = None if self.table is SCALAR else self.store.sizes[self.table]
             lines = (lambda _: np.int64(0)) if count is None else lines_from_zero(count)
             streams = lambda block: branch(stream, lines(block))  # noqa: E731
-        column = call(function, arguments, on_fault, streams, count)
+        with self._workers() if function.shortcut else nullcontext() as workers:
+            column = call(function, arguments, on_fault, streams, count, workers)
         if self._blaming:
             self._blame(span, column, function, arguments)
         return column
+
+    def _workers(self) -> Workers:
+        return Workers("python" if self.context.engine == "python" else "native", self.context.threads)
 
     def _blame(self, span: Span, column: Column, function: Function | None, arguments: Sequence[Column]) -> None:
         def message(line: int, where: str) -> str:

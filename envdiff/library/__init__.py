@@ -12,8 +12,21 @@ from envdiff.library import (
     operators,
     texts,
 )
-from envdiff.library.ranvars import functions
+from envdiff.library.ranvars import buckets, functions
 from envdiff.library.registry import FUNCTIONS, Function
 
 __all__ = ["FUNCTIONS", "Function"]
-_REGISTERED = (dates, densities, draws, elementary, gamma, gaussian, likelihoods, logistic, operators, texts, functions)
+_REGISTERED = (
+    dates,
+    densities,
+    draws,
+    elementary,
+    gamma,
+    gaussian,
+    likelihoods,
+    logistic,
+    operators,
+    texts,
+    buckets,
+    functions,
+)

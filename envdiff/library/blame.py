@@ -50,6 +50,10 @@ def cause_and_cure(function: Function | None, operands: Sequence[Any]) -> tuple[
         return "division by zero" if operands[0] == 0 else "a negative number has no fractional power", _KEEP_IN_RANGE
     if function.name.startswith("loglikelihood."):
         return "this observation is impossible under these arguments", _KEEP_IN_RANGE
+    if function.on_columns:
+        return "its operands are outside what it takes", "Compute it outside the loop or block, to see why."
+    if function.name == "dispersion":
+        return "the law's mean is 0", "Use `variance`."
     if function.on_python_values:
         return "its argument cannot be converted", "Compute it before the block, to see which value is at fault."
     return _CAUSES.get(function.name, _OVERFLOW)

@@ -42,3 +42,4 @@ class Frame(NamedTuple):
     current: tuple[Table, ...] = ()  # the tables whose one line restricts the tables downstream, outermost first
     # A turn sees one line of a kept column upstream. These are the whole columns, as the turn found them.
     kept_columns: Mapping[Variable, Value] = MappingProxyType({})
+    outside: Mapping[Table, Frame] = MappingProxyType({})  # for the table of each loop around, the frame of that loop

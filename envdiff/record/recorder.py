@@ -11,6 +11,7 @@ from envdiff.base import limits
 from envdiff.base.errors import EnvdiffError, Span
 from envdiff.base.values import Array, Type
 from envdiff.check import tree
+from envdiff.record import piecewise
 from envdiff.record.faults import (
     as_number,
     faults_if_not_finite,
@@ -130,6 +131,10 @@ class Recorder(Walker[Value]):
                 return self._aggregate(expression)
             case tree.Lookup():
                 return self._lookup(expression)
+            case tree.Whole():
+                outer = self.frame.outside[expression.table]._replace(stream=self.frame.stream)
+                whole = self.within(outer).value(expression.value)
+                return whole if expression.tables else at(whole, self.place)
         return self.several(expression)[0]
 
     def several(self, expression: tree.Expression) -> list[Value]:
@@ -223,7 +228,10 @@ class Recorder(Walker[Value]):
             operands = [truth(node) if type_ is Type.BOOLEAN else node for node, type_ in given]
             self.builder.origin = Origin(call.span, function.signature, tuple(operands))
             if function.on_python_values:
-                result = self.sources.text_function(function, [type_ for _, type_ in given])(*operands)
+                result = self.sources.python_function(function, [type_ for _, type_ in given])(*operands)
+            elif piecewise.takes_or_gives_one(call):
+                streams = [stream(place)] if stream else []
+                result = piecewise.recorded(call, operands, streams, place, bool(self.parameters))
             else:
                 result = function.compute(stream(place), *operands) if stream else function.compute(*operands)
             result, faults = self.builder.node(result), list[Node]()
@@ -270,8 +278,8 @@ class Recorder(Walker[Value]):
         """Texts are numbered anew, in their order."""
         column = self.sources.glossary.column
         return [
-            sort_key(column(key.type, loops.tabulate(self.value(key), table, key.span)), walk.descends)
-            for key in walk.order
+            sort_key(column(key.type, loops.tabulate(self.value(key), table, key.span)), descends)
+            for key, descends in zip(walk.order, walk.descends, strict=True)
         ]
 
     def _default(self, expression: tree.Aggregate | tree.Lookup) -> Value:

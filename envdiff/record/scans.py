@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
+from envdiff.base.errors import EnvdiffError
 from envdiff.check import tree
 from envdiff.record.faults import as_number
 from envdiff.record.frames import Frame
@@ -17,6 +18,8 @@ from envdiff.tape.primitives import select
 
 if TYPE_CHECKING:
     from envdiff.record.recorder import Recorder
+
+_MOST_TURNS = 100_000_000  # of a `for` over a range
 
 Allocate = Callable[[str, Node, int, Kind], Buffer]
 
@@ -51,11 +54,20 @@ class KeptVariable:
             self.builder.store(self.buffer, self._index(turn, place), new)
 
 
+def _turns(recorder: Recorder, turns: tree.Expression) -> int:
+    count = max(recorder.whole_number(turns), 0)
+    if count > _MOST_TURNS:
+        raise EnvdiffError(f"This loop would turn more than {_MOST_TURNS:,} times, which is the limit.", turns.span)
+    return count
+
+
 class Scan:
     """Records the loop. The caller decides where its results and kept variables live."""
 
     def __init__(self, recorder: Recorder, each: tree.Each, allocate: Allocate, skip: Operand = 0) -> None:
         self.recorder, self.each, self.loops, self.skip = recorder, each, recorder.loops, skip
+        if each.turns:
+            recorder.store.sizes[each.table] = _turns(recorder, each.turns)
         self.unit = self.loops.unit(each.order_table, bool(each.order))
         self.keys = recorder.sort_keys(each, self.loops, self.unit)
         self.count = self.loops.segments(self.unit).count(recorder.place)
@@ -81,6 +93,7 @@ class Scan:
                     stream=frame.stream._replace(node=lambda: stream(place)),
                     current=(*frame.current, each.table),
                     kept_columns={**frame.kept_columns, **columns},
+                    outside={**frame.outside, each.table: frame},
                 )
             )
             earlier = {kept.variable: kept.read(inner, turn) for kept in self.keeps}

@@ -23,7 +23,7 @@ Made = TypeVar("Made")
 # Shorter arrays get standard dtypes, so that new data reuses machine code. Longer ones stay as narrow as they are.
 _LONG = 1 << 22
 _LARGEST_SIZE_COMPILED_IN = 64
-_TEXT_FUNCTION_COST = 1000
+_PYTHON_FUNCTION_COST = 1000
 
 
 def kind_of(type_: Type) -> Kind:
@@ -88,16 +88,19 @@ class Sources:
 
         return groups.find(keys, locate)
 
-    def text_function(self, function: Function, types: list[Type]) -> Primitive:
+    def python_function(self, function: Function, types: list[Type]) -> Primitive:
         """A function of Python values as a primitive. It has no machine code, so it is best computed ahead."""
 
         def value(*operands: Any) -> Any:
+            stream, *operands = operands if function.is_random else (None, *operands)  # type: ignore[assignment]
             arguments = [self.glossary.column(type_, each) for type_, each in zip(types, operands, strict=True)]
             faults: list[Array] = []
-            result = kind.cast(self.glossary.numbers(call(function, arguments, lambda lines, _: faults.append(lines))))
+            streams = None if stream is None else lambda _: stream
+            column = call(function, arguments, lambda lines, _: faults.append(lines), streams)
+            result = kind.cast(self.glossary.numbers(column))
             return np.where(np.any(faults, axis=0), np.nan, result)[()] if faults else result
 
         kind = kind_of(function.result)
         return self.once(
-            (function, len(types)), lambda: Primitive(function.name, value, None, kind=kind, cost=_TEXT_FUNCTION_COST)
+            (function, *types), lambda: Primitive(function.name, value, None, kind=kind, cost=_PYTHON_FUNCTION_COST)
         )

@@ -84,7 +84,7 @@ class Walker(ABC, Generic[Value]):
         return [inner.locals[result] for result in function.results]
 
     def _repeat(self, loop: tree.Repeat) -> None:
-        first, last = (self._whole(end) for end in (loop.first, loop.last))
+        first, last = (self.whole_number(end) for end in (loop.first, loop.last))
         outer = self._turns
         self._turns *= max(last - first + 1, 1)
         limits.require_loop(self._turns, self._turns * loop.uncounted, loop.span)
@@ -98,7 +98,7 @@ class Walker(ABC, Generic[Value]):
             self.run(loop.body)
         self._turns = outer
 
-    def _whole(self, expression: tree.Expression) -> int:
+    def whole_number(self, expression: tree.Expression) -> int:
         number = self.number(expression)
         if number is None:
             message = "A loop's count must be the same for all lines, and cannot depend on a parameter or a draw."

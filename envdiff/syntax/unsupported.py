@@ -3,7 +3,6 @@
 from envdiff.base.errors import EnvdiffError, Span
 
 _FEATURES = {
-    "ranvar": "`ranvar` (probability distributions as values)",
     "schema": "`schema`",
     "form": "forms",
     "upload": "upload forms",

@@ -1,4 +1,4 @@
-"""Two ways to combine the values of a group: into one total, or into a running total on each line."""
+"""Three ways to combine values: into a total for each group, for each window, or for each line so far."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from envdiff.base.blockwise import blocks
+from envdiff.base.ragged import bounds_of, starts_of
 from envdiff.base.values import Array
 from envdiff.tables.keys import encode, ordering
 from envdiff.tables.reductions import ADD, Fold, Reduction
@@ -81,21 +82,77 @@ class Totals:
         starts = np.cumsum(self.counts) - self.counts
         return [ordered.take((starts + rank).astype(np.intp), mode="clip") for rank in ranks]
 
+    def as_ranges(self) -> tuple[Array, Ranges]:
+        """An order of the lines in which each group is a range, and those ranges."""
+        bounds = bounds_of(self.counts.astype(np.intp))
+        return ordering([self.groups]), Ranges(self.lines, bounds[:-1], bounds[1:])
 
-class Running(Totals):
+
+class Ranges(Totals):
+    """Each result covers the lines from its start up to its end. They may overlap, so a line has no one group."""
+
+    def __init__(self, lines: int, starts: Array, ends: Array) -> None:
+        super().__init__(lines, np.zeros(0, np.int8), len(starts))
+        self.starts, self.ends, self._counts = starts, ends, (ends - starts).astype(np.float64)
+
+    def as_ranges(self) -> tuple[Array, Ranges]:
+        return np.arange(self.lines), self
+
+    def blocks(self) -> Iterator[tuple[int, Array, Array]]:
+        """Cuts the ranges into blocks of 1, 2, 4… lines. Gives each size, the ranges that have one, and its start."""
+        counts = self.ends - self.starts
+        for size in (1 << bit for bit in range(int(counts.max(initial=0)).bit_length())):
+            needing = np.flatnonzero(counts & size)
+            yield size, needing, self.starts[needing] + (counts[needing] & size - 1)
+
+    def fold(self, fold: Fold, values: Array) -> Array:
+        return self._state(Reduction(fold), values)[0]
+
+    def _state(self, reduction: Reduction, terms: Array) -> list[Array]:
+        """Nothing is ever taken away, so a huge value costs no digits to the ranges that leave it out."""
+        state = [np.full(self.group_count, part) for part in reduction.empty()]
+        blocks = [np.full(self.lines, part, np.float64) for part in reduction.alone(terms)]
+        for size, needing, starts in self.blocks():
+            if half := size // 2:
+                blocks = reduction.merged([part[:-half] for part in blocks], [part[half:] for part in blocks])
+            merged = reduction.merged([part[needing] for part in state], [part[starts] for part in blocks])
+            for part, longer in zip(state, merged, strict=True):
+                part[needing] = longer
+        return state
+
+    def ranked(self, values: Array, *ranks: Array) -> list[Array]:
+        distinct, codes = encode(values)
+        found = (self._ranked_code(codes, rank.astype(np.intp), len(distinct)) for rank in ranks)
+        return [distinct.take(each, mode="clip") for each in found]
+
+    def _ranked_code(self, codes: Array, rank: Array, code_count: int) -> Array:
+        """A wavelet matrix: settles the answer one bit at a time, for all ranges at once."""
+        start, end, answer = self.starts, self.ends, np.zeros(self.group_count, np.intp)
+        for bit in reversed(range((code_count - 1).bit_length())):
+            is_low = codes >> bit & 1 == 0
+            lows = np.concatenate([[0], np.cumsum(is_low)])
+            covered = lows[end] - lows[start]
+            is_high = rank >= covered
+            answer, rank = 2 * answer + is_high, rank - covered * is_high
+            start, end = (np.where(is_high, lows[-1] + edge - lows[edge], lows[edge]) for edge in (start, end))
+            codes = np.concatenate([codes[is_low], codes[~is_low]])
+        return answer
+
+
+class Running(Ranges):
     """One result per line, which covers the lines of its group up to itself. Lines come sorted by group."""
 
     def __init__(self, groups: Array) -> None:
-        super().__init__(len(groups), groups, len(groups))
-        self._starts = np.flatnonzero(np.diff(groups, prepend=-1))
-        lengths = np.diff(self._starts, append=self.lines)
-        self._counts = np.arange(1.0, self.lines + 1) - np.repeat(self._starts, lengths)
+        self._firsts = starts_of(groups)
+        starts = np.repeat(self._firsts, np.diff(self._firsts, append=len(groups)))
+        super().__init__(len(groups), starts, np.arange(1, len(groups) + 1))
+        self.groups = groups
 
     def fold(self, fold: Fold, values: Array) -> Array:
-        if self.lines <= _LONG_GROUP * len(self._starts):
+        if self.lines <= _LONG_GROUP * len(self._firsts):
             return self._state(Reduction(fold), values)[0]
         results = values.astype(np.float64)
-        for group in np.split(results, self._starts[1:]):
+        for group in np.split(results, self._firsts[1:]):
             fold.ufunc.accumulate(group, out=group)
         return results
 
@@ -111,21 +168,3 @@ class Running(Totals):
 
     def on_lines(self, results: Array) -> Array:
         return results
-
-    def ranked(self, values: Array, *ranks: Array) -> list[Array]:
-        distinct, codes = encode(values)
-        return [distinct[self._ranked_code(codes, rank.astype(np.intp), len(distinct))] for rank in ranks]
-
-    def _ranked_code(self, codes: Array, rank: Array, code_count: int) -> Array:
-        """A wavelet matrix: settles the answer one bit at a time, for all lines at once."""
-        end = np.arange(1, self.lines + 1)
-        start, answer = end - self.counts.astype(np.intp), np.zeros(self.lines, np.intp)
-        for bit in reversed(range((code_count - 1).bit_length())):
-            is_low = codes >> bit & 1 == 0
-            lows = np.concatenate([[0], np.cumsum(is_low)])
-            covered = lows[end] - lows[start]
-            is_high = rank >= covered
-            answer, rank = 2 * answer + is_high, rank - covered * is_high
-            start, end = (np.where(is_high, lows[-1] + edge - lows[edge], lows[edge]) for edge in (start, end))
-            codes = np.concatenate([codes[is_low], codes[~is_low]])
-        return answer

@@ -96,6 +96,18 @@ class UserFunction(NamedTuple):
     results: tuple[Variable, ...]
     depth: int
     operations: float
+    process: Process | None = None
+
+
+class Process(NamedTuple):
+    """What makes a function the step of a process.
+
+    The step takes a line's values, the settings and the state, and gives the line's result and the new state.
+    """
+
+    values: int  # how many of the step's parameters are a line's
+    start: UserFunction  # from the settings to the first state
+    default: Expression
 
 
 class Call(NamedTuple):
@@ -104,6 +116,15 @@ class Call(NamedTuple):
     tables: Tables
     function: UserFunction
     arguments: tuple[Expression, ...]
+
+
+class Window(NamedTuple):
+    """Each result takes the lines whose position is from its low to its high. An end may be open."""
+
+    position: Expression
+    centre: Expression  # the result's own position, which an end that is a number counts from
+    low: Expression | None
+    high: Expression | None
 
 
 class Aggregate(NamedTuple):
@@ -115,14 +136,17 @@ class Aggregate(NamedTuple):
     source: Table
     target: Table  # the groups, unless there is `by` or it runs
     default: Expression | None  # None: an empty group is an error
-    settings: tuple[Expression, ...] = ()  # the share of `percentile`
+    further: tuple[Expression, ...] = ()  # the other arguments that have a value on each line of the source
+    share: Expression | None = None  # of `percentile`
     when: Expression | None = None
     by: tuple[Expression, ...] = ()
     at: tuple[Expression, ...] = ()
     order: tuple[Expression, ...] = ()
-    descends: bool = False
+    descends: tuple[bool, ...] = ()  # for each key of the order
     runs: bool = False  # `scan`
     reads: frozenset[Table] = frozenset()
+    window: Window | None = None  # with one, `by` and `at` have the keys that a window does not cross
+    process: UserFunction | None = None  # whose steps take the place of the aggregator's rule
 
 
 class Lookup(NamedTuple):
@@ -142,13 +166,24 @@ class Each(NamedTuple):
     tables: Tables
     table: Table
     order: tuple[Expression, ...]
-    descends: bool
+    descends: tuple[bool, ...]
     order_table: Table
     keeps: tuple[Variable, ...]
     body: Block
     results: tuple[Expression, ...]
     target: Table  # of the results: `table`, or one downstream if they are vectors
     reads: frozenset[Table]
+    turns: Expression | None = None  # of `for n = a .. b`, whose table exists for this loop alone
+
+
+class Whole(NamedTuple):
+    """Inside a `for`: a value as it is outside that loop, with all the lines of its table in view."""
+
+    span: Span
+    type: Type
+    tables: Tables
+    value: Expression
+    table: Table
 
 
 class StandardError(NamedTuple):
@@ -161,7 +196,7 @@ class StandardError(NamedTuple):
 
 Expression: TypeAlias = (
     Constant | Read | Apply | Chain | Previous | Cases | Spread | Several | Call | Aggregate | Lookup | Each
-    | StandardError
+    | Whole | StandardError
 )  # fmt: skip
 
 

@@ -11,6 +11,7 @@ from envdiff.check.tree.expressions import Expression, UserFunction
 from envdiff.check.tree.files import Write
 from envdiff.check.tree.tables import Cover, Drop, Link, Make, SameKeys
 from envdiff.check.tree.tiles import Show
+from envdiff.tables.aggregators import Aggregator
 from envdiff.tables.schema import Table, Variable
 
 
@@ -46,7 +47,25 @@ class Filter(NamedTuple):
     links_to_drop: tuple[tuple[Table, Table], ...] = ()  # made inside, so true of the kept lines only
 
 
-Statement: TypeAlias = Assign | Repeat | Branch | Filter | Make | Drop | Link | SameKeys | Cover | Fit | Show | Write
+class Sample(NamedTuple):
+    variable: Variable
+    aggregator: Aggregator
+    drawn: Expression  # in one run
+
+
+class Simulation(NamedTuple):
+    """`montecarlo`"""
+
+    span: Span
+    runs: Expression
+    table: Table  # with a line for each run, and no column
+    body: Block
+    samples: tuple[Sample, ...]
+
+
+Statement: TypeAlias = (
+    Assign | Repeat | Branch | Filter | Make | Drop | Link | SameKeys | Cover | Fit | Show | Write | Simulation
+)
 
 
 Block: TypeAlias = tuple[Statement, ...]

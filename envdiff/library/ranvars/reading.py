@@ -58,7 +58,7 @@ class Reader:
         return low, self.at(self.pieces.edges, entry + 1) - low
 
 
-def _ceiling(x: Operand) -> Operand:
+def ceiling(x: Operand) -> Operand:
     return 0.0 - floor(-x)
 
 
@@ -80,7 +80,7 @@ def cdf(law: Reader, k: Operand) -> Operand:
 
 
 def mass(law: Reader, a: Operand, b: Operand) -> Operand:
-    return maximum(cdf(law, b) - cdf(law, _ceiling(a) - 1.0), 0.0)
+    return maximum(cdf(law, b) - cdf(law, ceiling(a) - 1.0), 0.0)
 
 
 def quantile(law: Reader, share: Operand) -> Operand:
@@ -96,7 +96,7 @@ def _inverse(law: Reader, share: Operand) -> Operand:
     entry = law.last_entry(law.pieces.below, lambda below: below < share)
     low, width = law.extent(entry)
     needed = (share - law.at(law.pieces.below, entry)) / law.at(law.pieces.values, entry)
-    return low + _clipped(_ceiling(needed * width) - 1.0, 0.0, width - 1.0)
+    return low + _clipped(ceiling(needed * width) - 1.0, 0.0, width - 1.0)
 
 
 def _coefficients(function: Reader, entry: Operand) -> list[Operand]:
@@ -134,7 +134,7 @@ def _summed(coefficients: Any, low: Operand, count: Operand) -> Operand:
 
 
 def integral(function: Reader, a: Operand, b: Operand) -> Operand:
-    a, b, pieces = _ceiling(no_gradient(a)), floor(no_gradient(b)), function.pieces
+    a, b, pieces = ceiling(no_gradient(a)), floor(no_gradient(b)), function.pieces
     first, last = function.entry_at(a), function.entry_at(b)
     is_one_piece = last <= first
     head_end = select(is_one_piece, b + 1.0, function.at(pieces.edges, first + 1))
