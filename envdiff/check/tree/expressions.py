@@ -186,6 +186,16 @@ class Whole(NamedTuple):
     table: Table
 
 
+class Unpivot(NamedTuple):
+    """Columns of one side of a cross, one for each line of the other."""
+
+    span: Span
+    type: Type
+    tables: Tables
+    source: Table
+    columns: tuple[Expression, ...]
+
+
 class StandardError(NamedTuple):
     span: Span
     type: Type
@@ -196,7 +206,7 @@ class StandardError(NamedTuple):
 
 Expression: TypeAlias = (
     Constant | Read | Apply | Chain | Previous | Cases | Spread | Several | Call | Aggregate | Lookup | Each
-    | Whole | StandardError
+    | Whole | Unpivot | StandardError
 )  # fmt: skip
 
 
