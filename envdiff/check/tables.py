@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from envdiff.base.errors import EnvdiffError, Span
 from envdiff.base.values import Type
@@ -20,7 +20,8 @@ from envdiff.syntax import ast
 from envdiff.syntax.unsupported import refuse_if_unsupported
 from envdiff.tables.schema import SCALAR, Table, Variable
 
-_FORMS = "`with` and rows, `extend.range(…)`, `extend.ranvar(…)`, `by`, `cross(…)` or `where`"
+_FORMS = "`with` and rows, `extend.range(…)`, `extend.ranvar(…)`, `by`, `cross(…)`, `columns(…)` or `where`"
+LITERAL_FORMS: dict[str, Callable[[Scope, Table, ast.Head, ast.Call], tree.Rows]] = {}  # calls that give rows, by name
 
 
 @checks(ast.TableDefinition)
@@ -62,6 +63,8 @@ def _table(definition: ast.TableDefinition, scope: Scope) -> list[tree.Statement
         case ast.Call(function=ast.Name(key="cross"), arguments=sides, qualifiers=()):
             table.sides = _sides(scope, sides, definition.form.span)
             form = tree.Cross()
+        case ast.Call(function=ast.Name(key=key)) as call if key in LITERAL_FORMS:
+            form = LITERAL_FORMS[key](scope, table, head, call)
         case other:
             assert not isinstance(other, ast.Rows | ast.Enumeration | ast.Grouping | ast.Subset)
             if isinstance(other, ast.Call):
@@ -80,8 +83,9 @@ def _table(definition: ast.TableDefinition, scope: Scope) -> list[tree.Statement
 
 def _copied_columns(scope: Scope, table: Table, form: tree.Grouping, picker: ast.Name) -> list[tree.Statement]:
     span, keys = picker.span.to(form.keys[-1].span), {column.name.lower() for column in form.columns}
+    keys |= {name for name, owner in scope.schema.dimensions.items() if scope.schema.links.reaches(table, owner)}
     listed = scope.schema.listed_columns(form.source)
-    copied = {name: each for name, each in listed.items() if name.lower() not in (*keys, *scope.schema.dimensions)}
+    copied = {name: each for name, each in listed.items() if name.lower() not in keys}
     values = {"#picked": form.keys[0]._replace(span=span)} | {
         name: read(scope, each, span) for name, each in copied.items()
     }
