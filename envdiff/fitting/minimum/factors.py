@@ -64,16 +64,11 @@ def seconds_to_factorise(objective: Objective, parts: Partition) -> float:
         sum(each.size for each in parts.blocks),
     )
     dense = sum(len(each) * each.shape[1] ** 3.0 for each in parts.blocks) + border**3
-    sparse = 0.0
-    for part in objective.parts:
-        cells = 0 if part.design.sparse is None else part.design.sparse.nnz
-        dense += 2 * part.row_count * len(part.design.dense) ** 2
-        sparse += cells * (2 * cells / part.count + 2 + len(part.design.dense) / 3)
     cells = sum(part.design.cell_count for part in objective.parts)
     schur = min(
         interior * border**2 * _SECONDS_PER_DENSE_OPERATION, cells**2 / max(interior, 1) * _SECONDS_PER_SPARSE_OPERATION
     )
-    return dense * _SECONDS_PER_DENSE_OPERATION + sparse * _SECONDS_PER_SPARSE_OPERATION + schur
+    return dense * _SECONDS_PER_DENSE_OPERATION + schur + sum(part.assembler.seconds for part in objective.parts)
 
 
 class Roots(NamedTuple):

@@ -66,8 +66,11 @@ def find_components(parts: Sequence[Part], touched: Array) -> Components:
     assert roots is not None
     first = roots[touched.argmax()] if len(touched) else 0
     components = Components(np.where(touched & (roots != first), roots, 0))
+    # Listing the elements that are still active slows each of them, and spares little if most end together.
+    is_spread = 2 * np.bincount(components.labels).max(initial=0) < len(touched)
     for part in parts if components.count > 1 else ():
         rows, entries, _ = part.design.cells(touched)
-        part.components, part.code.is_listed = np.zeros(part.count, np.intp), not part.code.is_shared
+        part.components = np.zeros(part.count, np.intp)
+        part.code.is_listed |= is_spread and not part.code.is_shared
         part.components[rows // max(part.width, 1)] = components.labels[entries]  # type: ignore[operator]
     return components

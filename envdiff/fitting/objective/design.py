@@ -12,9 +12,7 @@ from envdiff.base.values import Array
 from envdiff.fitting.objective import slabs
 
 _DENSE_FROM_SHARE = 0.25  # of the rows; from there BLAS beats a sparse product
-_ALWAYS_FULL = 1024  # entries: up to here the Hessian is an ordinary matrix
 _SECONDS_PER_DENSE_CELL, _SECONDS_PER_SPARSE_CELL = 0.7e-9, 1.5e-9
-_CELLS_IN_CACHE = 1 << 16
 
 
 class Cells(NamedTuple):
@@ -132,82 +130,6 @@ class Design(NamedTuple):
             counts = wanted[entries] & (self.sparse.data != 0)
             found.append((rows[counts], entries[counts], self.sparse.data[counts]))
         return Cells(*map(np.concatenate, zip(*found, strict=True)))
-
-    def sandwich(self, blocks: Array) -> Sandwich:
-        """AᵀWA, where W has these square blocks on its diagonal."""
-        count, width, _ = blocks.shape
-        size = len(self.dense)
-        dense = np.zeros((size, size))
-        weighted = np.empty((0 if self.sparse is None else count * width, size))
-        step = max(256, _CELLS_IN_CACHE // max(size * width, 1))
-        for first in range(0, count if size else 0, step):
-            rows = slice(first * width, (first + step) * width)
-            columns, own = self.dense[:, rows], blocks[first : first + step]
-            if width == 1 and self.sparse is None and own.min() >= 0:
-                columns = columns * np.sqrt(own.ravel())
-                dense += columns @ columns.T  # half the work, since BLAS sees that it is symmetric
-                continue
-            bent = (
-                (columns * own.ravel()).T
-                if width == 1
-                else (own @ columns.T.reshape(-1, width, size)).reshape(-1, size)
-            )
-            dense += columns @ bent
-            if self.sparse is not None:
-                weighted[rows] = bent
-        if self.sparse is None:
-            return Sandwich(dense, None, None)
-        from scipy.sparse import bsr_array, csr_array
-
-        sparse = self.sparse
-        if width == 1:
-            weights = np.repeat(blocks.ravel(), np.diff(sparse.indptr))
-            bent_rows = csr_array((weights * sparse.data, sparse.indices, sparse.indptr), sparse.shape)
-        else:
-            places = np.arange(count + 1, dtype=np.int32)
-            bent_rows = bsr_array((blocks, places[:-1], places)).tocsr() @ sparse
-        return Sandwich(dense, self.transposed @ weighted, self.transposed.tocsr() @ bent_rows)
-
-
-class Sandwich(NamedTuple):
-    """A design's share of the Hessian, by the blocks of its columns."""
-
-    dense: Array
-    mixed: Array | None  # sparse columns by dense ones
-    sparse: Any
-
-
-def assembled(designs: Sequence[Design], shares: Sequence[Sandwich], size: int) -> Any:
-    """The sum of the shares, as a matrix over all the entries."""
-    dense_entries = np.unique(np.concatenate([np.zeros(0, np.intp), *(design.dense_entries for design in designs)]))
-    columns = np.zeros((size, len(dense_entries)))  # with half of their square, since the rows are their mirror
-    rest = []
-    for design, (dense, mixed, sparse) in zip(designs, shares, strict=True):
-        own = np.searchsorted(dense_entries, design.dense_entries)
-        columns[np.ix_(design.dense_entries, own)] += dense / 2
-        if mixed is not None:
-            others = np.arange(size, dtype=np.int32)[design.sparse_entries]
-            columns[np.ix_(others, own)] += mixed
-            rest.append(_widened(sparse, others, size))
-    while len(rest) > 1:  # in pairs, so that no cell is added many times
-        rest = [*(one + other for one, other in zip(rest[::2], rest[1::2], strict=False)), *rest[len(rest) // 2 * 2 :]]
-    if size <= _ALWAYS_FULL or len(dense_entries) == size:
-        full = rest[0].toarray() if rest else np.zeros((size, size))
-        full[:, dense_entries] += columns
-        full[dense_entries] += columns.T
-        return full
-    from scipy.sparse import csr_array
-
-    starts = np.arange(size + 1) * len(dense_entries)
-    half = csr_array((columns.ravel(), np.tile(dense_entries, size), starts), shape=(size, size))
-    return sum(rest, half + half.T)
-
-
-def _widened(matrix: Any, entries: Array, size: int) -> Any:
-    """A square sparse matrix over some of the entries, as one over all."""
-    starts = np.zeros(size + 1, matrix.indptr.dtype)
-    starts[entries + 1] = np.diff(matrix.indptr)
-    return type(matrix)((matrix.data, entries[matrix.indices], starts.cumsum(dtype=starts.dtype)), shape=(size, size))
 
 
 @functools.lru_cache(4)

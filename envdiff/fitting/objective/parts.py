@@ -11,6 +11,7 @@ import numpy as np
 
 from envdiff.base.values import Array
 from envdiff.fitting.objective import kernels, slabs
+from envdiff.fitting.objective.assembly import Assembler
 from envdiff.fitting.objective.design import Design, Share
 from envdiff.fitting.objective.fused import FusedProducts, Shape
 from envdiff.fitting.objective.kernels import Kernels
@@ -71,12 +72,13 @@ class Part:
 
     def adopt(self, design: Design, offsets: Array | None) -> None:
         self.design, self.offsets, self._predicted = design, offsets, None
+        self.assembler = Assembler(design, self.width)
         is_large = self.code.engine == "native" and self.width == 1 and self.term.size >= _FUSED_FROM
         shape = Shape.of(design) if is_large and not self.code.is_shared else None
         self.fused = FusedProducts(design, shape, self.stop) if shape else None
 
     def run(self, kernel: Kernel, active: Array | None, given: Mapping[Buffer, Array], *results: Buffer) -> list[Array]:
-        """The results are 0 for the elements of components that are not active."""
+        """The elements of components that are not active may be left out, and then get 0."""
         sizes = {
             kernels.LOSSES: self.count,
             kernels.MAGNITUDES: self.count,

@@ -12,8 +12,9 @@ from typing import Any, TypeVar
 import numpy as np
 
 from envdiff.base.values import Array
+from envdiff.fitting.objective.assembly import assembled
 from envdiff.fitting.objective.components import find_components
-from envdiff.fitting.objective.design import Sandwich, Share, assembled
+from envdiff.fitting.objective.design import Share
 from envdiff.fitting.objective.parts import Derivatives, Part, parts_of
 from envdiff.fitting.objective.terms import Term
 from envdiff.tape.cost import native_seconds
@@ -22,6 +23,7 @@ from envdiff.tape.engines.workers import Workers
 Result = TypeVar("Result")
 
 EPSILON = float(np.finfo(float).eps)
+_SECONDS_PER_BEND = 1e-9  # for each number of a block, in a product
 _LARGEST_ALL_DENSE = 1 << 18  # rows times entries: so small a problem is done before SciPy has loaded
 _MOST_DENSE_ENTRIES = 1024
 
@@ -57,7 +59,9 @@ class Objective:
 
     def survey(self) -> None:
         """To be called whenever the designs change."""
-        self.product_seconds = sum(part.design.product_seconds for part in self.parts)
+        self.product_seconds = sum(
+            part.design.product_seconds + part.row_count * part.width * _SECONDS_PER_BEND for part in self.parts
+        )
         self.squares = self.added(lambda part: part.design.squares_times(np.ones(part.row_count)))
         self.uses = self.local([np.ones(part.count) for part in self.parts])
         self.touched = self.uses > 0
@@ -160,7 +164,7 @@ class Expansion:
     def hessian(self) -> Any:
         """A NumPy matrix where that is small or full, and else a sparse one of SciPy's."""
         objective, size = self.objective, self.objective.size
-        shares: list[Sandwich] = objective.each(lambda part, at: part.design.sandwich(at.blocks), self.parts)
+        shares = objective.each(lambda part, at: part.assembler(at.blocks), self.parts)
         return assembled([part.design for part in objective.parts], shares, size)
 
     @functools.cached_property
