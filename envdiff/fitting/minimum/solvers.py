@@ -69,6 +69,8 @@ class Solvers:
     @property
     def _is_worth_keeping(self) -> bool:
         seconds = self.affordable * self.objective.product_seconds
+        if self.kept and len(self.partition.border) > LARGEST_DENSE_BORDER:
+            return True
         return (
             self.affordable > _PRODUCTS_WORTH_KEEPING
             and seconds > _SECONDS_WORTH_KEEPING

@@ -116,6 +116,13 @@ class Design(NamedTuple):
         )
         return design._replace(sparse=sparse, transposed=sparse.T)
 
+    def on_rows(self, rows: Array) -> Design:
+        if self.sparse is None:
+            return self._replace(dense=self.dense[:, rows])
+        sparse = self.sparse[rows]
+        sparse.data = self.sparse.data[: sparse.nnz] if self.has_only_ones else sparse.data
+        return self._replace(dense=self.dense[:, rows], sparse=sparse, transposed=sparse.T)
+
     def pattern(self) -> Design:
         return self.mapped(lambda coefficients: (coefficients != 0).astype(np.float64))
 

@@ -70,12 +70,21 @@ class Part:
             cells = [each._replace(coefficients=reached[each.rows].astype(float)) for each in cells]
         self.adopt(Design.of(cells, self.row_count, entry_count, all_dense and not self.code.is_shared), offsets)
 
-    def adopt(self, design: Design, offsets: Array | None) -> None:
+    def adopt(self, design: Design, offsets: Array | None, may_fuse: bool = True) -> None:
         self.design, self.offsets, self._predicted = design, offsets, None
         self.assembler = Assembler(design, self.width)
-        is_large = self.code.engine == "native" and self.width == 1 and self.term.size >= _FUSED_FROM
+        is_large = may_fuse and self.code.engine == "native" and self.width == 1 and self.term.size >= _FUSED_FROM
         shape = Shape.of(design) if is_large and not self.code.is_shared else None
         self.fused = FusedProducts(design, shape, self.stop) if shape else None
+
+    def narrowed(self, chosen: Array) -> Part:
+        """With just the elements at these positions. Its kernels must be listed."""
+        assert self.components is not None
+        part = Part(self.predictors, self.code, self._listed[chosen], self.width, self.arrays)
+        part.stop, part.components = self.stop, self.components[chosen]
+        rows = (chosen[:, None] * self.width + np.arange(self.width)).ravel()
+        part.adopt(self.design.on_rows(rows), None if self.offsets is None else self.offsets[rows], may_fuse=False)
+        return part
 
     def run(self, kernel: Kernel, active: Array | None, given: Mapping[Buffer, Array], *results: Buffer) -> list[Array]:
         """The elements of components that are not active may be left out, and then get 0."""

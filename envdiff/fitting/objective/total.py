@@ -24,6 +24,7 @@ Result = TypeVar("Result")
 
 EPSILON = float(np.finfo(float).eps)
 _SECONDS_PER_BEND = 1e-9  # for each number of a block, in a product
+_FEW_ACTIVE, _SECONDS_WORTH_NARROWING = 0.2, 1e-3
 _LARGEST_ALL_DENSE = 1 << 18  # rows times entries: so small a problem is done before SciPy has loaded
 _MOST_DENSE_ENTRIES = 1024
 
@@ -113,13 +114,28 @@ class Objective:
         fewer.parts = list(itertools.compress(self.parts, is_in))
         return fewer
 
+    def narrowed(self, active: Array | None) -> Objective:
+        """If few components are active, a copy with just their elements, so that a few slow ones cost little."""
+        if active is None or active.mean() > _FEW_ACTIVE or self.product_seconds < _SECONDS_WORTH_NARROWING:
+            return self
+        fewer = copy.copy(self)
+        fewer.parts, fewer.product_seconds = [], self.product_seconds * active.mean()
+        fewer.pass_seconds *= active.mean()
+        for part in self.parts:
+            if part.components is None or not part.code.is_listed:
+                fewer.parts.append(part)
+            elif len(chosen := np.flatnonzero(active[part.components])):
+                fewer.parts.append(part.narrowed(chosen))
+        return fewer
+
     def element_losses(self, point: Array, active: Array | None = None) -> list[Array]:
         point = self._begin_pass(point)
         return self.each(lambda part: part.losses(point, active))
 
     def losses(self, point: Array, active: Array | None = None) -> Array:
         """Of each active component. One that is not finite is given as infinity."""
-        return _defined(self.by_component(self.element_losses(point, active)))
+        fewer = self.narrowed(active)
+        return _defined(fewer.by_component(fewer.element_losses(point, active)))
 
     def expand(self, point: Array, active: Array | None = None, with_curvature: bool = True) -> Expansion:
         def work(part: Part) -> tuple[Derivatives, list[Share], list[Share]]:
