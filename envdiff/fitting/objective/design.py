@@ -59,7 +59,7 @@ class Design(NamedTuple):
         from scipy.sparse import csr_array
 
         used: Array | slice = slice(None)
-        if entry_count > len(entries):  # a product must cost by the cells, not by the entries
+        if np.count_nonzero(counts) < entry_count / 4:  # a product must cost by the cells, not by the entries
             used = np.flatnonzero(counts)
             entries, entry_count = (np.cumsum(counts > 0, dtype=np.int32) - 1)[entries], len(used)
         starts = np.zeros(row_count + 1, np.int32)

@@ -96,10 +96,14 @@ class Objective:
         return self.added(lambda part, own: part.design.pattern().transposed_times(part.by_row(own)), elements)
 
     def by_component(self, elements: Sequence[Array]) -> Array:
-        count, total = self.components.count, np.zeros(self.components.count)
-        for part, own in zip(self.parts, elements, strict=True):
-            total += own.sum() if part.components is None else np.bincount(part.components, own, count)
-        return total
+        return self._summed(map(self._by_component, self.parts, elements))
+
+    def _by_component(self, part: Part, elements: Array) -> Any:
+        count = self.components.count
+        return elements.sum() if part.components is None else np.bincount(part.components, elements, count)
+
+    def _summed(self, totals: Iterable[Any]) -> Array:
+        return sum(totals, np.zeros(self.components.count))
 
     def _begin_pass(self, point: Array) -> Array:
         """The very array of the last pass if the point is the same, so that the parts reuse their predictors."""
@@ -134,20 +138,26 @@ class Objective:
 
     def losses(self, point: Array, active: Array | None = None) -> Array:
         """Of each active component. One that is not finite is given as infinity."""
-        fewer = self.narrowed(active)
-        return _defined(fewer.by_component(fewer.element_losses(point, active)))
+        point = self._begin_pass(point)
+        totals = self.narrowed(active).each(lambda part: self._by_component(part, part.losses(point, active)))
+        return _defined(self._summed(totals))
 
     def expand(self, point: Array, active: Array | None = None, with_curvature: bool = True) -> Expansion:
-        def work(part: Part) -> tuple[Derivatives, list[Share], list[Share]]:
+        def work(part: Part) -> tuple[Derivatives, list[Share], list[Share], Any, Any]:
             found = part.derivatives(point, active, with_curvature)
-            return found, *part.gradient_and_scale(found)
+            gradient, scale = part.gradient_and_scale(found)
+            return (
+                found,
+                gradient,
+                scale,
+                self._by_component(part, found.losses),
+                self._by_component(part, found.magnitudes),
+            )
 
         point = self._begin_pass(point)
-        results = self.each(work)
-        parts = [each[0] for each in results]
-        gradient, scale = (self.total_of(each[column] for each in results) for column in (1, 2))
-        losses, magnitudes = (self.by_component([each[column] for each in parts]) for column in (0, 1))
-        return Expansion(self, point, parts, _defined(losses), magnitudes, gradient, scale)
+        parts, gradients, scales, losses, magnitudes = list(zip(*self.each(work), strict=True)) or [()] * 5
+        sums = _defined(self._summed(losses)), self._summed(magnitudes), self.total_of(gradients), self.total_of(scales)
+        return Expansion(self, point, list(parts), *sums)
 
 
 def _quietly(work: Callable[..., Result], *arguments: Any) -> Result:
