@@ -238,3 +238,14 @@ def test_a_proposed_read_loads_the_file_and_describe_sums_it_up(repl, tmp_path):
         ["On", "date", "2", "2026-02-13", "2026-03-01"],
         ["If", "boolean", "2"],
     ]
+
+
+def test_a_process_defined_again_and_a_simulation_are_saved(repl, tmp_path):
+    def process(factor):
+        return f"def process f(x: number) with\n  keep s = 0\n  s = s + {factor} * x\n  return s\n"
+
+    simulation = "montecarlo 3 with\n  draw = 5\n  sample m = avg(draw)\n"
+    uses = "table T = extend.range(3)\nx = f(T.N) sort T.N\n" + process(2) + "y = f(T.N) sort T.N\n"
+    repl(f"{process(1)}{uses}{simulation}:save {tmp_path / 'saved.nvn'}")
+    result = run_file(tmp_path / "saved.nvn")
+    assert (result["x"], result["y"], result["m"]) == (6, 12, 5)

@@ -16,7 +16,7 @@ from envdiff.syntax.parser import tokens_of
 
 INDENT = "  "
 _AWAIT_MORE = re.compile(r"[-+*/^<>,=]|/\.|[=!<>]=|->|and|or|not|mod|into|if|then|else")
-_STATEMENT = re.compile(r"\s*([\w.]+\s*=(?!=)|(table|autodiff|def|const|show|read|write|loop)\s)")
+_STATEMENT = re.compile(r"\s*([\w.]+\s*=(?!=)|(table|autodiff|def|const|show|read|write|loop|montecarlo|import)\s)")
 
 
 class _Line(NamedTuple):

@@ -31,9 +31,13 @@ def mentions(statement: ast.Statement) -> list[Mention]:
 
 def _own_mentions(node: Any, top: ast.Statement) -> Iterator[Mention]:
     match node:
-        case ast.Assignment() if not isinstance(top, ast.Autodiff | ast.Function):
+        case ast.Assignment() if not isinstance(top, ast.Autodiff | ast.Function | ast.Process | ast.MonteCarlo):
             use: Use = "defines" if node.is_const else "sets" if node is top and not node.where else "changes"
             yield from (_target(target, use) for target in node.targets)
+        case ast.Export():
+            yield from (_target(target, "changes") for target in node.assignment.targets)
+        case ast.Sample():
+            yield _target(node.target, "sets" if isinstance(top, ast.MonteCarlo) else "changes")
         case ast.Params(alias_of=None):
             yield _target(node.target, "sets" if node.auto is not None and isinstance(top, ast.Autodiff) else "changes")
         case ast.Expect():
@@ -46,9 +50,10 @@ def _own_mentions(node: Any, top: ast.Statement) -> Iterator[Mention]:
             yield Mention("table", node.name, "defines")
             if node.dimension:
                 yield Mention("value", node.dimension, "defines")
-        case ast.Function():
+        case ast.Function() | ast.Process():
             yield Mention("function", node.name, "defines")
-            yield from (Mention("value", parameter.name, "reads") for parameter in node.parameters)
+            parameters = node.parameters + (node.settings if isinstance(node, ast.Process) else ())
+            yield from (Mention("value", parameter.name, "reads") for parameter in parameters)
         case ast.Call(function=ast.Name(key="cross")):
             yield from (Mention("table", side.name, "reads") for side in node.arguments if type(side) is ast.Reference)
         case ast.Call():
