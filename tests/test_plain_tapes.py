@@ -58,8 +58,8 @@ def test_a_poisson_model_runs_on_tapes_that_were_pickled(monkeypatch, engine):
     expected, runner = envdiff.run(POISSON, inputs=sales(50), engine=engine), Kernel.runner
 
     def on_a_copy(kernel, arrays, stop):
-        tape, buffers = pickle.loads(pickle.dumps((kernel.tape, list(arrays))))
-        return runner(Kernel(tape, engine), dict(zip(buffers, arrays.values(), strict=True)), stop)
+        copy, buffers = pickle.loads(pickle.dumps((kernel, list(arrays))))
+        return runner(copy, dict(zip(buffers, arrays.values(), strict=True)), stop)
 
     monkeypatch.setattr(Kernel, "runner", on_a_copy)
     assert (envdiff.run(POISSON, inputs=sales(50), engine=engine)["Stores.Level"] == expected["Stores.Level"]).all()

@@ -51,12 +51,15 @@ class Job:
         step, self.engine, self.seconds_per_line = priced
         self.workers = Workers(self.engine, problem.context.threads)
         # Slots number the training lines first, then the validation lines.
-        self.lines: Array | None = schedule.sharding.lines if schedule.sharding else problem.training
+        count, self.lines = problem.training_count + len(problem.validation), problem.training
+        self.slots: Array | None = schedule.sharding.slots if schedule.sharding else None
         if self.lines is not None and len(problem.validation):
             self.lines = np.concatenate([self.lines, problem.validation])
+            if self.slots is not None:
+                self.slots = np.append(self.slots, np.arange(len(self.slots), count, dtype=self.slots.dtype))
         is_reordered = schedule.is_shuffled or self.lines is not None
         packs = (self.engine == "native" and is_reordered) or schedule.sharding is not None
-        self.step = on_lines(step, self.lines, problem.training_count + len(problem.validation), packs).with_gradient()
+        self.step = on_lines(step, self.lines, self.slots, count, packs).with_gradient()
         self.state = State(self.step, problem, fields, self.engine)
         self.is_used = [buffer in self.step.shadows for buffer in self.step.parameters]
 
@@ -76,5 +79,7 @@ class Job:
             history.report(finished=True)
 
     def diagnose(self, slots: Sequence[int], epoch: int) -> EnvdiffError | None:
+        if self.slots is not None:
+            slots = [int(np.argmax(self.slots == slot)) for slot in slots]
         lines = [int(slot if self.lines is None else self.lines[slot]) for slot in slots]
         return diagnose(self.problem, self.state.values(), lines, epoch)

@@ -6,27 +6,28 @@ from typing import Any
 
 import numpy as np
 
-from envdiff.base.blockwise import blocks
+from envdiff.base.blockwise import BLOCK_LINES, blocks
 from envdiff.base.values import Array, aligned_zeros
 from envdiff.fitting.step import Step
 from envdiff.tape.arrays import Arrays
 from envdiff.tape.builder import Builder, Copies
 from envdiff.tape.nodes import Buffer, Field, Kind, Load, Node, Role
+from envdiff.tape.tabulate import lines_from_zero
 
 _LINE = Buffer("line", Role.DATA, Kind.INDEX, np.dtype(np.int32))  # stands for the column of the lines' own numbers
 _LINES_BEYOND_THE_CACHE = 1 << 18
-_SLOTS_AT_ONCE = 2048
 
 
-def on_lines(step: Step, lines: Array | None, count: int, packs: bool) -> Step:
-    """The step with a *slot* as its input: a position in `lines`, which by default are all lines in order."""
-    if lines is None and not packs:
+def on_lines(step: Step, lines: Array | None, slots: Array | None, count: int, packs: bool) -> Step:
+    """The step with a *slot* as its input. By default `lines` are all the lines, and their `slots` count from 0."""
+    is_renumbered = lines is not None or slots is not None
+    if not (is_renumbered or packs):
         return step
     nodes = list(step.tape.root.walk())
     loads = {node: node.buffer for node in nodes if packs and type(node) is Load and _is_column(node, step.line)}
     uses_line = any(step.line in node.operands for node in nodes if node not in loads)
     builder = Builder(step.arrays)
-    fields = _pack(builder.arrays, [*loads.values(), *[_LINE] * (uses_line and lines is not None)], lines, count)
+    fields = _pack(builder.arrays, [*loads.values(), *[_LINE] * (uses_line and is_renumbered)], lines, slots, count)
     slot = builder.input("slot")
     copies: Copies = {step.line: builder.load(fields[_LINE], slot) if _LINE in fields else slot}
     copies |= {node: builder.load(fields[buffer], slot) for node, buffer in loads.items()}
@@ -45,23 +46,23 @@ def _narrowed(values: Array) -> np.dtype[Any]:
     return np.dtype(np.float32) if is_exact else values.dtype
 
 
-def _in_order_of_lines(lines: Array) -> list[slice]:
-    """Pieces of the slots. Each shard's lines are spread over the table, so taking turns keeps them in the cache."""
-    starts = np.argsort(lines[::_SLOTS_AT_ONCE]) * _SLOTS_AT_ONCE
-    return [slice(start, start + _SLOTS_AT_ONCE) for start in starts.tolist()]
-
-
-def _pack(arrays: Arrays, columns: list[Buffer], lines: Array | None, count: int) -> dict[Buffer, Buffer]:
+def _pack(
+    arrays: Arrays, columns: list[Buffer], lines: Array | None, slots: Array | None, count: int
+) -> dict[Buffer, Buffer]:
     if not columns:
         return {}
     stored = {column: column.dtype if column is _LINE else _narrowed(arrays[column]) for column in columns}
     columns = sorted(columns, key=lambda column: -stored[column].itemsize)
     dtype = np.dtype([(str(number), stored[column]) for number, column in enumerate(columns)], align=True)
     records = aligned_zeros(count, dtype)
-    for block in blocks(count) if lines is None else _in_order_of_lines(lines):
-        chosen = block if lines is None else lines[block].astype(np.intp)
+    spare = np.zeros(0 if slots is None else min(count, BLOCK_LINES), dtype)
+    for block in blocks(count):
+        chosen = lines_from_zero(count)(block) if lines is None else lines[block].astype(np.intp)
+        packed = records[block] if slots is None else spare[: len(chosen)]
         for number, column in enumerate(columns):
-            records[str(number)][block] = chosen if column is _LINE else arrays[column][chosen]
+            packed[str(number)] = chosen if column is _LINE else arrays[column][block if lines is None else chosen]
+        if slots is not None:  # moving whole records, as bytes, is ten times faster than gathering each column
+            records.view(f"V{dtype.itemsize}").put(slots[block], packed.view(f"V{dtype.itemsize}"), mode="clip")
     whole = arrays.data("records", records, Kind.NUMBER)
     assert dtype.fields
     return {

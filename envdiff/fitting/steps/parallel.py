@@ -14,9 +14,8 @@ from envdiff.fitting.steps.merge import Merge
 from envdiff.fitting.steps.shuffle import shuffle_tape
 from envdiff.fitting.steps.update import Rule
 from envdiff.tape.arrays import Arrays
-from envdiff.tape.engines import Kernel, Runner
+from envdiff.tape.engines import Kernel
 from envdiff.tape.hashing import branch
-from envdiff.tape.nodes import Tape
 
 
 class Shard:
@@ -25,11 +24,13 @@ class Shard:
     It has its own lines' records, and numbers them from 0. A call updates its arrays and nothing else.
     """
 
-    def __init__(self, steps: Tape, shuffle: Tape | None, engine: str, arrays: Arrays, stop: Array | None = None):
-        self.steps, self.shuffle, self.engine, self.arrays, self.stop = steps, shuffle, engine, arrays, stop
+    def __init__(self, kernels: list[Kernel], arrays: Arrays, stop: Array | None = None) -> None:
+        """The first kernel takes the steps. If there is a second, it shuffles."""
+        self.kernels, self.arrays = kernels, arrays
+        self._runners = [kernel.runner(arrays, stop) for kernel in kernels]
 
     def __reduce__(self) -> tuple[object, ...]:
-        return Shard, (self.steps, self.shuffle, self.engine, self.arrays)
+        return Shard, (self.kernels, self.arrays)
 
     def __call__(self, round_: int, epoch: int, shuffling: int) -> int:
         """The position at which the round failed, or -1."""
@@ -37,10 +38,6 @@ class Shard:
         for shuffle in shufflers:
             shuffle(round_, round_ + 1, shuffling, 1)
         return take_steps(round_, round_ + 1, epoch, 1)
-
-    @functools.cached_property
-    def _runners(self) -> list[Runner]:
-        return [Kernel(tape, self.engine).runner(self.arrays, self.stop) for tape in (self.steps, self.shuffle) if tape]
 
 
 class ParallelDescent:
@@ -56,10 +53,12 @@ class ParallelDescent:
         longest = np.sort(np.diff(edges).ravel())[-self.sharding.rounds :]  # so that the tapes suit every shard
         model = np.concatenate([[0], np.cumsum(longest)])
         self.training = training = Training(job, rule, model, 1, is_unguarded)
-        common, shuffle, edge_buffers = training.arrays.of(training.tape), None, [training.edges]
+        kernels, edge_buffers = [Kernel(training.tape, job.engine)], [training.edges]
+        common = training.arrays.of(training.tape)
         if training.order:
             shuffle, arrays, shuffled_edges = shuffle_tape(training.order, model, job.problem.stream)
             common |= arrays
+            kernels.append(Kernel(shuffle, job.engine))
             edge_buffers.append(shuffled_edges)
         records = {buffer.field_of.records for buffer in training.tape.buffers() if buffer.field_of}
 
@@ -73,7 +72,7 @@ class ParallelDescent:
             own |= dict.fromkeys(edge_buffers, own_edges - first)
             own |= {training.order: empty_order(end - first)} if training.order else {}
             own |= {merge.group.state: merge.copies[number] for merge in self.merges}
-            self.shards.append(Shard(training.tape, shuffle, job.engine, Arrays(common | own), job.workers.stop))
+            self.shards.append(Shard(kernels, Arrays(common | own), job.workers.stop))
 
     def run(self, epoch: int, _: int) -> Array:
         """The mean loss and metrics of one epoch."""

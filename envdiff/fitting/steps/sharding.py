@@ -9,18 +9,17 @@ from __future__ import annotations
 
 import heapq
 import math
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
-from envdiff.base.blockwise import blocks, by_blocks, gather
+from envdiff.base.blockwise import blocks, gather
 from envdiff.base.values import Array, index_dtype
 from envdiff.fitting.problem import Problem
 from envdiff.fitting.step import Step
 from envdiff.fitting.steps.access import AccessPattern, access_patterns
 from envdiff.tape.hashing import branch
-from envdiff.tape.nodes import Buffer
+from envdiff.tape.nodes import Buffer, Load
 from envdiff.tape.tabulate import NotData, lines_from_zero, tabulate
 
 _MOST_SHARDS = 16
@@ -30,12 +29,13 @@ _SECONDS_PER_MERGED_ENTRY = 30e-9
 _MERGING_WORTH_A_DEAL = 0.02  # the share of an epoch's time past which a second parameter is dealt, not merged
 _MOST_MERGING = 0.05  # the share that merges may take
 _MOST_ROUNDS = 64
+_DRAWS = 100_003  # then they repeat, which is much quicker. A prime, so that no period in the data keeps in step
 _RUNS_PER_SHARD = _ROWS_PER_RUN = 32  # rows are dealt in runs: many for balance, and long for the cache
 _TOLERATED_IMBALANCE = 1.1
 
 
 class Sharding(NamedTuple):
-    lines: Array  # by shard, then by round. Those of one shard and round are a segment
+    slots: Array  # of the training lines. They go by shard, then by round: those of one shard and round are a segment
     edges: Array  # of the segments, with a row for each shard
     owned: set[Buffer]  # the parameters of which no two shards share an entry in a round
 
@@ -58,11 +58,10 @@ def deal_lines(step: Step, problem: Problem, seconds_per_line: float) -> Shardin
     segments = min(seconds / _SECONDS_PER_SEGMENT, count / fewest_lines)
     if segments < 2:
         return None
-    lines = lines_from_zero(count) if problem.training is None else problem.training.__getitem__
     by_pattern: dict[AccessPattern, Array | None] = {}
     for pattern in found.values():
         if pattern not in by_pattern:
-            by_pattern[pattern] = _rows(pattern, step, count, lines)
+            by_pattern[pattern] = _rows(pattern, step, count, problem.training)
     rows = {buffer: each for buffer, pattern in found.items() if (each := by_pattern[pattern]) is not None}
     sizes = {buffer: pattern.row_count * pattern.width for buffer, pattern in found.items()}
 
@@ -72,7 +71,7 @@ def deal_lines(step: Step, problem: Problem, seconds_per_line: float) -> Shardin
     merging = _SECONDS_PER_MERGED_ENTRY * shards
     is_large = any(sizes[buffer] * merging * shards > _MERGING_WORTH_A_DEAL * seconds for buffer in rest)
     second = _best_deal(rest, found, sizes, shards, shard) if is_large and segments >= shards**2 else None
-    turn = (second[0] - shard) % shards if second else np.zeros(count, np.int8)
+    turn = _turns(second[0], shard, shards) if second else np.zeros(count, np.int8)
     owned |= second[1] if second else set()
 
     # More rounds mix the lines better and merge what is shared more often, so take as many as are cheap.
@@ -82,19 +81,27 @@ def deal_lines(step: Step, problem: Problem, seconds_per_line: float) -> Shardin
     repeats = max(1, int(affordable / turns)) if shared or second else 1
     round_ = _at_random(count, repeats, problem.stream + 1).astype(np.int16) * turns + turn
     rounds = repeats * turns
-    order, edges = _sorted_by(shard * np.int16(rounds) + round_, shards * rounds)
-    chosen = order if problem.training is None else gather(problem.training, order)
-    return Sharding(chosen, edges[np.arange(shards)[:, None] * rounds + np.arange(rounds + 1)], owned)
+    slots, edges = _ranks(shard * np.int16(rounds) + round_, shards * rounds)
+    return Sharding(slots, edges[np.arange(shards)[:, None] * rounds + np.arange(rounds + 1)], owned)
 
 
-def _rows(pattern: AccessPattern, step: Step, count: int, lines: Callable[[slice], Array]) -> Array | None:
+def _rows(pattern: AccessPattern, step: Step, count: int, training: Array | None) -> Array | None:
     """Each line's row, if it has just one and the data tells which."""
     if not pattern.is_one_row:
         return None
+    row = pattern.rows[0][0]
+    if type(row) is Load and row.operands[0] is step.line:  # a link
+        return step.arrays[row.buffer] if training is None else gather(step.arrays[row.buffer], training)
+    lines = lines_from_zero(count) if training is None else training.__getitem__
     try:
-        return tabulate(pattern.rows[0][0], step.arrays, count, {step.line: lines}, index_dtype(pattern.row_count))
+        return tabulate(row, step.arrays, count, {step.line: lines}, index_dtype(pattern.row_count))
     except NotData:
         return None
+
+
+def _turns(second: Array, first: Array, shards: int) -> Array:
+    """How far each line's second row was dealt from its first, going round. The shards are a power of two."""
+    return (second - first) & (shards - 1)
 
 
 def _counts(values: Array, size: int) -> Array:
@@ -128,7 +135,7 @@ def _balanced_deal(rows: Array, row_count: int, shards: int, first: Array | None
     row_loads = _counts(rows, row_count)
     for runs in sorted({min(_RUNS_PER_SHARD, 1 + row_count // (shards * _ROWS_PER_RUN)), _RUNS_PER_SHARD}):
         shard = gather(_deal(row_loads, shards, runs), rows)
-        segments = shard if first is None else (shard - first) % shards * np.int16(shards) + first
+        segments = shard if first is None else _turns(shard, first, shards) * np.int16(shards) + first
         loads = _counts(segments, shards if first is None else shards**2).reshape(-1, shards)
         if loads.max(axis=1).sum() * shards <= _TOLERATED_IMBALANCE * len(shard):
             return shard
@@ -161,21 +168,19 @@ def _is_owned(rows: Array, row_count: int, shard: Array) -> bool:
 def _at_random(count: int, choices: int, stream: int) -> Array:
     if choices == 1:
         return np.zeros(count, np.int8)
-    lines = lines_from_zero(count)
-    return by_blocks(
-        count, lambda block: ((branch(np.int64(stream), lines(block)) & 0xFFFF) * choices >> 16).astype(np.int8)
-    )
+    draws = (branch(np.int64(stream), np.arange(min(count, _DRAWS))) & 0xFFFF) * choices >> 16
+    return np.resize(draws.astype(np.int8), count)
 
 
-def _sorted_by(segments: Array, segment_count: int) -> tuple[Array, Array]:
-    """A stable counting sort, block by block so that it needs no memory beyond its narrow result."""
+def _ranks(segments: Array, segment_count: int) -> tuple[Array, Array]:
+    """Each line's place in a stable sort, and the segments' edges. Block by block, so it needs no more memory."""
     edges = np.concatenate([[0], np.cumsum(_counts(segments, segment_count))])
-    order, filled = np.empty(len(segments), np.int32), edges[:-1].copy()
+    ranks, filled = np.empty(len(segments), np.int32), edges[:-1].copy()
     for block in blocks(len(segments)):
-        lines, counts = (
+        order, counts = (
             np.argsort(segments[block], kind="stable"),
             np.bincount(segments[block], minlength=segment_count),
         )
-        order[np.repeat(filled - np.cumsum(counts) + counts, counts) + np.arange(len(lines))] = lines + block.start
+        ranks[block][order] = np.repeat(filled - np.cumsum(counts) + counts, counts) + np.arange(len(order))
         filled += counts
-    return order, edges
+    return ranks, edges

@@ -38,13 +38,17 @@ class Kernel:
     """A tape made ready to run on one engine."""
 
     def __init__(self, tape: Tape, engine: str) -> None:
-        self.tape = tape
+        self.tape, self.engine = tape, engine
         self.code = None
         if engine == "native":
             from envdiff.tape.engines.native.compiler import machine_code
             from envdiff.tape.engines.native.lowering import passed_buffers
 
             self.code, self._passed = machine_code(tape), passed_buffers(tape)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        """Machine code stays with its processor."""
+        return Kernel, (self.tape, self.engine)
 
     def runner(self, arrays: Mapping[Buffer, Array], stop: Array | None = None) -> Runner:
         """Binds the buffers. Machine code gives up soon after the byte `stop` is set."""
