@@ -7,6 +7,8 @@ import pytest
 from scipy import stats
 
 import envdiff
+from envdiff.library.ranvars.building import from_rows
+from envdiff.library.ranvars.draws import _alias_table
 
 WALK = """
 table Parts = extend.range(5)
@@ -62,6 +64,32 @@ def test_draws_follow_their_ranvar(law):
     result = envdiff.run(source)
     for drawn in (result["inColumns"], result["onTape"]):
         assert np.abs(drawn.cdf(drawn.lows) - result["r"].cdf(drawn.lows)).max() < stats.kstwo.isf(1e-4, 50000)
+
+
+@pytest.mark.parametrize("runs", [99, 100])
+def test_counts_follow_their_law_with_and_without_tables(runs):
+    source = f"""
+        table Laws = extend.range(3)
+        table Copies = extend.range(300)
+        table T = cross(Laws, Copies)
+        montecarlo {runs} with
+          T.Drawn = random.negativeBinomial(Laws.N^2, 1 + Copies.N^0)
+          sample T.Law = ranvar(T.Drawn)
+        Laws.Law = mixture(T.Law)"""
+    for mean, drawn in zip((1, 4, 9), envdiff.run(source)["Laws.Law"], strict=True):
+        gaps = drawn.cdf(drawn.lows) - stats.nbinom.cdf(drawn.lows, mean, 0.5)
+        assert np.abs(gaps).max() < stats.kstwo.isf(1e-4, 300 * runs)
+
+
+def test_alias_tables_hold_the_masses():
+    rng = np.random.default_rng(0)
+    rows = rng.integers(0, 3, (3000, 30)) ** rng.integers(1, 9, (3000, 1)) * (rng.random((3000, 1)) < 0.9) + 0.0
+    rows[:, ::29], rows[::7] = 1, 1
+    buckets = from_rows(np.zeros(3000, int), rows).pieces
+    shares, aliases, _ = _alias_table(buckets)
+    is_cell = np.diff(buckets.edges, append=0) > 0
+    held = np.bincount(aliases, (1 - shares) * is_cell) + shares * is_cell
+    assert held / 30 == pytest.approx(buckets.values, abs=1e-10) and shares.min() > -1e-9
 
 
 @pytest.mark.parametrize("is_even", [True, False])

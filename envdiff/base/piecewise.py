@@ -60,6 +60,11 @@ class Pieces:
         return widths
 
     @cached_property
+    def derived(self) -> dict[Any, Any]:
+        """Tables that the library has computed from these pieces, by the function that computes each."""
+        return {}
+
+    @cached_property
     def most_pieces(self) -> int:
         return int(np.diff(self.bounds).max(initial=1))
 

@@ -31,6 +31,7 @@ _MOST_SECONDS = 24 * 3600  # of estimated work on one core
 _SECONDS_PER_STRETCH = 0.004
 _RUNS_IN_LANES = 16  # a stretch is a multiple of this, so that no run is left over from the vectors
 _DRAWS_PER_STRETCH = 1 << 20  # kept for a ranvar until they are counted
+_RUNS_WORTH_TABLES = 100
 _TYPICAL_RUNS = 1000  # what the tape says of its loop, so that its estimates do not depend on the number of runs
 
 
@@ -82,6 +83,7 @@ def simulate(evaluator: Columns, block: tree.Simulation) -> None:
         message = f"The number of runs must be a whole number from 1 to {MOST_RUNS:,}, not {runs:g}."
         raise EnvdiffError(message, block.runs.span)
     runs, recorder = int(runs), Recorder(store, context.next_stream(store), {})
+    recorder.draws_often = runs >= _RUNS_WORTH_TABLES
     gatherers = [_Gatherer(sample, recorder) for sample in block.samples]
     job = Job(recorder.builder, context, *_record(recorder, block, gatherers), share=_TYPICAL_RUNS / runs)
     if job.seconds > _MOST_SECONDS:

@@ -63,6 +63,7 @@ class Recorder(Walker[Value]):
     def __init__(self, store: Store, stream: int, parameters: dict[Variable, Buffer]) -> None:
         super().__init__()
         self.store, self.parameters = store, parameters
+        self.draws_often = False  # from each law, so that tabulating it pays
         self.sources = Sources(store)
         self.builder = self.sources.builder
         self.frame = Frame(
@@ -227,14 +228,7 @@ class Recorder(Walker[Value]):
             given = [(at(value, place), each.type) for value, each in zip(arguments, call.arguments, strict=True)]
             operands = [truth(node) if type_ is Type.BOOLEAN else node for node, type_ in given]
             self.builder.origin = Origin(call.span, function.signature, tuple(operands))
-            if function.on_python_values:
-                result = self.sources.python_function(function, [type_ for _, type_ in given])(*operands)
-            elif piecewise.takes_or_gives_one(call):
-                streams = [stream(place)] if stream else []
-                result = piecewise.recorded(call, operands, streams, place, bool(self.parameters))
-            else:
-                result = function.compute(stream(place), *operands) if stream else function.compute(*operands)
-            result, faults = self.builder.node(result), list[Node]()
+            result, faults = self._applied(call, operands, stream(place) if stream else None, place), list[Node]()
             for node, type_ in given:
                 if type_ is not Type.BOOLEAN and call.type in (Type.BOOLEAN, Type.TEXT):  # neither can pass a NaN on
                     faults += faults_if_undefined(node)
@@ -244,6 +238,17 @@ class Recorder(Walker[Value]):
             return spoiled(result, [*faults, *broken])
 
         return self.lift(call.tables, compute, *arguments)
+
+    def _applied(self, call: tree.Apply, operands: list[Node], stream: Node | None, place: Place) -> Node:
+        function, streams = call.function, [] if stream is None else [stream]
+        if function.on_python_values:
+            return self.sources.python_function(function, [each.type for each in call.arguments])(*operands)
+        if piecewise.takes_or_gives_one(call):
+            return piecewise.recorded(call, operands, streams, place, needs_gradient=bool(self.parameters))
+        drawn = (
+            piecewise.tabulated_draw(function, operands, streams[0], place) if streams and self.draws_often else None
+        )
+        return self.builder.node(function.compute(*streams, *operands)) if drawn is None else drawn
 
     def _cases(self, cases: tree.Cases) -> Value:
         if cases.subject:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 _MOST_TURNS = 100_000_000  # of a `for` over a range
 
+Values = Mapping[Variable, Value]
 Allocate = Callable[[str, Node, int, Kind], Buffer]
 
 
@@ -48,10 +49,21 @@ class KeptVariable:
         tables = recorder.varying(self.variable.table)
         return recorder.lift(tables, lambda place: self.builder.load(self.buffer, self._index(turn, place)))
 
-    def write(self, recorder: Recorder, turn: Node, value: Value, earlier: Value, condition: Node) -> None:
-        with Loops(recorder.place, self.slots.loops.current).over([self.variable.table]) as place:
-            new = select(condition, as_number(at(value, place)), as_number(at(earlier, place)))
-            self.builder.store(self.buffer, self._index(turn, place), new)
+    def write(self, place: Place, turn: Node, value: Value, earlier: Value, condition: Node) -> None:
+        new = select(condition, as_number(at(value, place)), as_number(at(earlier, place)))
+        self.builder.store(self.buffer, self._index(turn, place), new)
+
+
+def _write_all(
+    recorder: Recorder, keeps: Sequence[KeptVariable], turn: Node, new: Values, earlier: Values, condition: Node
+) -> None:
+    """The columns of one table share a loop, so that what they have in common is computed once."""
+    in_order = sorted(keeps, key=lambda kept: not kept.has_rows)  # a row's recipe may read the others
+    for table in dict.fromkeys(kept.variable.table for kept in in_order):
+        alike = [kept for kept in keeps if kept.variable.table is table]
+        with Loops(recorder.place, alike[0].slots.loops.current).over([table]) as place:
+            for kept in alike:
+                kept.write(place, turn, new[kept.variable], earlier[kept.variable], condition)
 
 
 def _turns(recorder: Recorder, turns: tree.Expression) -> int:
@@ -73,10 +85,10 @@ class Scan:
         self.count = self.loops.segments(self.unit).count(recorder.place)
         self.keeps = [KeptVariable(recorder, variable, each.table, allocate) for variable in each.keeps]
         first = recorder.builder.constant(0)
-        for kept in self.keeps:  # a run that skips turns goes on from the values that an earlier run left
-            start = recorder.variable(kept.variable, each.span)
-            is_fresh = recorder.builder.node(skip) <= 0
-            kept.write(recorder, first, start, start if isinstance(skip, int) else kept.read(recorder, first), is_fresh)
+        starts = {kept: recorder.variable(kept, each.span) for kept in each.keeps}
+        # A run that skips turns goes on from the values that an earlier run left.
+        left = starts if isinstance(skip, int) else {kept.variable: kept.read(recorder, first) for kept in self.keeps}
+        _write_all(recorder, self.keeps, first, starts, left, recorder.builder.node(skip) <= 0)
 
     @contextmanager
     def turn(self) -> Iterator[tuple[Recorder, Node]]:
@@ -100,8 +112,7 @@ class Scan:
             inner.locals |= earlier
             inner.run(each.body)
             yield inner, turn
-            for kept in sorted(self.keeps, key=lambda kept: not kept.has_rows):  # a row's recipe may read the others
-                kept.write(inner, turn + 1, inner.locals[kept.variable], earlier[kept.variable], place.live)
+            _write_all(inner, self.keeps, turn + 1, inner.locals, earlier, place.live)
         outer.locals |= {kept.variable: kept.read(outer, self.count) for kept in self.keeps}
 
     def store(self, inner: Recorder, buffers: Sequence[Buffer], index: Callable[[Place], Node]) -> list[Value]:

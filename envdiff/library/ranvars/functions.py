@@ -13,7 +13,7 @@ from envdiff.base.piecewise import FARTHEST, Ranvars
 from envdiff.base.values import Type
 from envdiff.library.densities import MEDIAN
 from envdiff.library.likelihoods import DISPERSION, MEAN, SHAPE, ZERO_INFLATION
-from envdiff.library.ranvars import algebra, demand, laws, reading, sums, zedfuncs
+from envdiff.library.ranvars import algebra, demand, draws, laws, reading, sums, zedfuncs
 from envdiff.library.ranvars.building import require
 from envdiff.library.registry import Rule, define
 from envdiff.tape.primitives import absolute
@@ -123,7 +123,7 @@ define(
 )(reading.quantile)
 define("cdf(r: ranvar, k)", "The chance of at most `k`.")(reading.cdf)
 define("int(r: ranvar, a, b)", "The chance of a value from `a` to `b`, both included.")(reading.mass)
-define("random.ranvar(r: ranvar)", "A draw from the law.", is_random=True)(reading.draw)
+define("random.ranvar(r: ranvar)", "A draw from the law.", is_random=True)(draws.draw)
 _whole("crps(r: ranvar, n)", "How far the law is from what happened: the continuous ranked probability score.")(
     lambda law, observed: algebra.crps(law, laws.dirac(np.ceil(observed)))
 )

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 from envdiff.base.arrays import Array
 from envdiff.base.decisions import SHARE_TOLERANCE
 from envdiff.base.piecewise import Piecewise
 from envdiff.base.ragged import totals_before
-from envdiff.library.sampling import unit
 from envdiff.tape.nodes import Buffer, Kind, Node, Operand
 from envdiff.tape.primitives import equal, floor, maximum, no_gradient, select
+
+Derived = TypeVar("Derived")
 
 
 class Reader:
@@ -35,6 +36,11 @@ class Reader:
     @property
     def pieces(self) -> Any:
         return self.column.pieces
+
+    def derived(self, compute: Callable[[Any], Derived]) -> Derived:
+        if compute not in self.pieces.derived:
+            self.pieces.derived[compute] = compute(self.pieces)
+        return self.pieces.derived[compute]
 
     @cached_property
     def ends(self) -> tuple[Operand, Operand]:
@@ -84,19 +90,11 @@ def mass(law: Reader, a: Operand, b: Operand) -> Operand:
 
 
 def quantile(law: Reader, share: Operand) -> Operand:
-    last = law.at(law.pieces.edges, law.ends[1]) - 1.0
-    return select(share >= 1.0, last, _inverse(law, no_gradient(share) - SHARE_TOLERANCE))
-
-
-def draw(stream: Operand, law: Reader) -> Operand:
-    return _inverse(law, unit(stream))
-
-
-def _inverse(law: Reader, share: Operand) -> Operand:
-    entry = law.last_entry(law.pieces.below, lambda below: below < share)
+    last, sought = law.at(law.pieces.edges, law.ends[1]) - 1.0, no_gradient(share) - SHARE_TOLERANCE
+    entry = law.last_entry(law.pieces.below, lambda below: below < sought)
     low, width = law.extent(entry)
-    needed = (share - law.at(law.pieces.below, entry)) / law.at(law.pieces.values, entry)
-    return low + _clipped(ceiling(needed * width) - 1.0, 0.0, width - 1.0)
+    needed = (sought - law.at(law.pieces.below, entry)) / law.at(law.pieces.values, entry)
+    return select(share >= 1.0, last, low + _clipped(ceiling(needed * width) - 1.0, 0.0, width - 1.0))
 
 
 def _coefficients(function: Reader, entry: Operand) -> list[Operand]:
@@ -141,15 +139,13 @@ def integral(function: Reader, a: Operand, b: Operand) -> Operand:
     head = _summed(_coefficients(function, first), a, head_end - a)
     tail_start = function.at(pieces.edges, last)
     tail = _summed(_coefficients(function, last), tail_start, b + 1.0 - tail_start)
-    totals = _totals(pieces)
+    totals = function.derived(_totals)
     between = function.at(totals, last) - function.at(totals, first + 1)
     return select(a > b, 0.0, select(is_one_piece, head, head + between + tail))
 
 
 def _totals(pieces: Any) -> Array:
     """The sum of the inner pieces before each entry. The outer ones are endless, and would drown the others."""
-    if "totals" not in vars(pieces):
-        sums = _summed(list(pieces.values.T), pieces.edges.astype(float), pieces.widths().astype(float))
-        sums[pieces.bounds[:-1]] = sums[pieces.bounds[1:] - 2] = 0.0
-        vars(pieces)["totals"] = totals_before(sums, pieces.bounds)
-    return vars(pieces)["totals"]
+    sums = _summed(list(pieces.values.T), pieces.edges.astype(float), pieces.widths().astype(float))
+    sums[pieces.bounds[:-1]] = sums[pieces.bounds[1:] - 2] = 0.0
+    return totals_before(sums, pieces.bounds)
