@@ -35,9 +35,10 @@ def kinds(script):
     [
         ("epochs: 30", "auto", set()),
         ("epochs: 30 validation: 0.25", "auto", set()),
-        ("", "auto(-200, 0)", {"still_falling"}),  # 4,000 steps of 0.01 cannot cover 202
-        ('optimizer: "sgd" batch: 400 learningRate: 1.5', "auto", {"rising"}),  # each step doubles the error
+        ("epochs: 10", "auto(-200, 0)", {"still_falling", "above_minimum"}),  # 4,000 steps of 0.01 cannot cover 202
+        ('optimizer: "sgd" batch: 400 learningRate: 1.5', "auto", {"rising", "above_minimum"}),  # the error doubles
         ("epochs: 30", "in [.. 1.5] auto", {"on_bound"}),
+        ("", "auto(-200, 0)", set()),
         ('optimizer: "lbfgs"', "auto(-200, 0)", set()),
     ],
 )

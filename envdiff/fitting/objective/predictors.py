@@ -101,7 +101,7 @@ class Predictors:
     def below(self, elements: Array | slice, width: int) -> tuple[list[Cells], Array | None]:
         """The design's cells and offsets for these elements, which all have `width` slots."""
         runs = self.runs(elements)
-        first_rows, starts = np.arange(0, runs.count * width, width), self._starts(runs.values)[0]
+        first_rows, starts = np.arange(runs.count) * width, self._starts(runs.values)[0]
         cells, offsets = list[Cells](), None
         for slot, node in enumerate(self.affine):
             summands, offset = as_sum(node, self.term.tape.root, runs, self.linearity.linear)
