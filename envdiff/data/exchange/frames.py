@@ -53,7 +53,7 @@ def cells_of(values: Any, copy: bool) -> Any:
         kind = dtype.categories.dtype if dtype.name == "category" else dtype
         if isinstance(dtype, np.dtype) or kind == np.dtype(object):
             return _from_numpy(values.to_numpy(), copy)
-        if getattr(dtype, "storage", "") == "python":  # such strings may not be valid Unicode
+        if getattr(dtype, "storage", "") == "python" and values.count():  # such strings may not be valid Unicode
             return values.tolist()
         import pyarrow
 
@@ -79,6 +79,10 @@ def _from_numpy(values: Any, copy: bool) -> Any:
     array, missing = np.asarray(values), np.ma.getmaskarray(values).copy() if is_masked else None
     if array.ndim != 1:
         return BadCell(None, f"it has {array.ndim} dimensions. Give each of its columns a name of its own.")
+    if array.dtype.kind in "UT" and not len(array):  # as a list, it would have no type
+        from envdiff.base.arrow import from_strings
+
+        return from_strings([])
     if array.dtype.kind in "OUT":
         return (values if is_masked else array).tolist()
     if array.dtype.kind not in "biufM":

@@ -24,11 +24,11 @@ _NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 _PLAIN_TEXT_BYTES = 4  # a text takes at least as many for its length, unless it is a code into a dictionary
 
 
-def read(request: Request, name: str, path: Path) -> Iterator[Part]:
+def read(request: Request, name: str, path: Path, row_groups: range | None = None) -> Iterator[Part]:
     with path.open("rb"):  # so that the system's refusal is not taken for damage
         pass
     try:
-        yield from _parts(request, name, path)
+        yield from _parts(request, name, path, row_groups)
     except pa.ArrowNotImplementedError as error:
         raise request.error(f"it uses a feature of Parquet that pyarrow lacks ({_one_line(error)}).") from None
     except (pa.ArrowInvalid, OSError, UnicodeError) as error:
@@ -39,7 +39,7 @@ def _one_line(error: Exception) -> str:
     return "".join(filter(str.isprintable, str(error).partition("\n")[0]))
 
 
-def _parts(request: Request, name: str, path: Path) -> Iterator[Part]:
+def _parts(request: Request, name: str, path: Path, row_groups: range | None) -> Iterator[Part]:
     with pa.OSFile(str(path)) as source:
         file = pq.ParquetFile(source, pre_buffer=False, coerce_int96_timestamp_unit="us")
         own, metadata = file.schema_arrow.names, file.metadata
@@ -47,11 +47,13 @@ def _parts(request: Request, name: str, path: Path) -> Iterator[Part]:
         names = own + [each for each in folders if headers.key(each) not in map(headers.key, own)]
         chosen = [names[position] for position in headers.positions(request, names)]
         leaves = {path[0]: at for at, path in enumerate(file.reader.column_paths) if len(path) == 1}
-        limits.require_lines(metadata.num_rows, name, request.span)
+        groups = range(metadata.num_row_groups) if row_groups is None else row_groups
+        start, lines = (sum(metadata.row_group(at).num_rows for at in some) for some in (range(groups.start), groups))
+        limits.require_lines(lines, name, request.span)
         texts = [each for each, field in zip(chosen, request.fields, strict=True) if field.type is Type.TEXT]
-        sizes = {each: _size(metadata, leaves[each]) for each in texts if each in leaves}
-        request.require_memory(8 * metadata.num_rows * len(chosen) + 2 * sum(sizes.values()))
-        if coded := [leaves[each] for each, size in sizes.items() if size < _PLAIN_TEXT_BYTES * metadata.num_rows]:
+        sizes = {each: _size(metadata, groups, leaves[each]) for each in texts if each in leaves}
+        request.require_memory(8 * lines * len(chosen) + 2 * sum(sizes.values()))
+        if coded := [leaves[each] for each, size in sizes.items() if size < _PLAIN_TEXT_BYTES * lines]:
             file = pq.ParquetFile(
                 source, metadata=metadata, read_dictionary=coded, pre_buffer=False, coerce_int96_timestamp_unit="us"
             )
@@ -67,19 +69,18 @@ def _parts(request: Request, name: str, path: Path) -> Iterator[Part]:
                 return uuids(array) if meaning == "UUID" else array
             return array
 
-        start = 0
         yield Part(request, 0, (), str, names)
-        for batch in file.iter_batches(SLICE_LINES, columns=[*dict.fromkeys(chosen).keys() & set(own)] or own[:1]):
+        for batch in file.iter_batches(
+            SLICE_LINES, list(groups), [*dict.fromkeys(chosen).keys() & set(own)] or own[:1]
+        ):
             count, by_name = len(batch), dict(zip(batch.schema.names, batch.columns, strict=True))
             columns = [cells(by_name, at) for at in range(len(chosen))]
             yield Part(request, count, columns, lambda line, start=start: f"row {start + line + 1}", own)  # type: ignore[misc]
             start += count
 
 
-def _size(metadata: Any, leaf: int) -> int:
-    return sum(
-        metadata.row_group(group).column(leaf).total_uncompressed_size for group in range(metadata.num_row_groups)
-    )
+def _size(metadata: Any, groups: range, leaf: int) -> int:
+    return sum(metadata.row_group(group).column(leaf).total_uncompressed_size for group in groups)
 
 
 def _repeated(text: str, count: int) -> Arrow:
