@@ -56,6 +56,32 @@ class Model(NamedTuple):
         units = np.where(open_entries(self.problem) | (given == 0), natural_units(self.objective), np.abs(given))
         return Solution(self.objective, self.box, start, units, uses_secants)
 
+    def widths(self) -> Widths:
+        return Widths(self.objective)
+
+    def means(self, held_out: bool) -> Means:
+        return Means(self.step, self.problem.validation if held_out else training_lines(self.problem), self.engine)
+
+    def undefined_start(self, point: Array) -> EnvdiffError:
+        problem, lines = self.problem, self._undefined_lines(point)
+        if not lines and np.isfinite(self.constant):
+            return EnvdiffError(
+                "The penalty is infinite or undefined at the start. Choose another, with `auto(mean, 0)`.",
+                (problem.block.penalties or [problem.block.loss])[0].span,
+            )
+        lines = lines or np.arange(problem.store.sizes[problem.block.table])[training_lines(problem)].tolist()
+        return diagnose(problem, problem.by_parameter(point), lines[:_LINES_REPLAYED], None) or EnvdiffError(
+            "The loss is too large for a number at the start. Scale the data down, or choose another start.",
+            problem.block.loss.span,
+        )
+
+    def _undefined_lines(self, point: Array) -> list[int]:
+        lines, losses = [], self.objective.element_losses(point)
+        for part, own in zip(self.objective.parts[: self.loss_parts], losses, strict=False):
+            of_term = np.arange(part.term.lines.stop) if isinstance(part.term.lines, slice) else part.term.lines
+            lines += of_term[part.elements][np.broadcast_to(~np.isfinite(own), part.length)][:_LINES_REPLAYED].tolist()
+        return sorted(lines)
+
 
 class Minimum(NamedTuple):
     """What standard errors are worked out from."""
@@ -107,8 +133,8 @@ class _Reporter:
         self.model, self.solution, problem = model, solution, model.problem
         self.history = History(problem, problem.options.epochs or MOST_ITERATIONS, self.values, is_open_ended=True)
         is_plain = not (problem.block.metrics or problem.block.penalties or widths.kinks)
-        self.training = None if is_plain else Means(model.step, training_lines(problem), model.engine)
-        self.validation = Means(model.step, problem.validation, model.engine) if len(problem.validation) else None
+        self.training = None if is_plain else model.means(held_out=False)
+        self.validation = model.means(held_out=True) if len(problem.validation) else None
 
     def values(self) -> list[Array]:
         return self.model.problem.by_parameter(self.solution.box.clip(self.solution.values))
@@ -137,26 +163,30 @@ class _Reporter:
 
 
 def to_minimum(problem: Problem, step: Step) -> Outcome:
-    method: Literal["newton", "lbfgs"] = "lbfgs" if problem.options.optimizer == "lbfgs" else "newton"
     with modelled(problem, step) as model:
-        objective, is_open = model.objective, open_entries(problem)
-        solution = model.solution(np.concatenate([each.start for each in problem.parameters]), method == "lbfgs")
-        widths = Widths(objective)
-        solution.search.point = improved(solution, widths, is_open & objective.touched)
-        if not np.isfinite(solution.search.losses.sum() + model.constant):
-            raise undefined_start(model, solution)
-        reporter = _Reporter(model, solution, widths)
-        solution.search.on_iteration, objective.workers.while_waiting = reporter.iterated, reporter.history.report
-        objective.on_pass = lambda is_product: reporter.history.report()
-        findings: Sequence[Finding]
-        try:
-            ending = minimise(solution, widths, is_open & objective.touched)
-            findings, minimum = tuple(about_ending(problem, ending)), Minimum(model, solution, ending)
-        except Stop as stop:
-            findings, minimum = (Finding("not_converged", str(stop)),), None
-        finally:
-            reporter.history.report(finished=True)
-        reporter.finish()
+        return minimised(model)
+
+
+def minimised(model: Model) -> Outcome:
+    problem, step, objective, widths = model.problem, model.step, model.objective, model.widths()
+    method: Literal["newton", "lbfgs"] = "lbfgs" if problem.options.optimizer == "lbfgs" else "newton"
+    solution = model.solution(np.concatenate([each.start for each in problem.parameters]), method == "lbfgs")
+    is_open = open_entries(problem) & objective.touched
+    solution.search.point = improved(solution, widths, is_open)
+    if not np.isfinite(solution.search.losses.sum() + model.constant):
+        raise model.undefined_start(solution.search.point)
+    reporter = _Reporter(model, solution, widths)
+    solution.search.on_iteration, objective.workers.while_waiting = reporter.iterated, reporter.history.report
+    objective.on_pass = lambda is_product: reporter.history.report()
+    findings: Sequence[Finding]
+    try:
+        ending = minimise(solution, widths, is_open)
+        findings, minimum = tuple(about_ending(problem, ending)), Minimum(model, solution, ending)
+    except Stop as stop:
+        findings, minimum = (Finding("not_converged", str(stop)),), None
+    finally:
+        reporter.history.report(finished=True)
+    reporter.finish()
     untouched = minimum.ending.untouched if minimum else solution.untouched
     return Outcome(
         method,
@@ -181,20 +211,4 @@ def _is_used(problem: Problem, step: Step, solution: Solution) -> list[bool]:
 
 
 def undefined_start(model: Model, solution: Solution) -> EnvdiffError:
-    problem, objective, point = model.problem, model.objective, solution.search.point
-    lines = []
-    for part, losses in list(zip(objective.parts, objective.element_losses(point), strict=True))[: model.loss_parts]:
-        own = np.arange(part.term.lines.stop) if isinstance(part.term.lines, slice) else part.term.lines
-        is_faulty = np.broadcast_to(~np.isfinite(losses), part.length)
-        lines += own[part.elements][is_faulty][:_LINES_REPLAYED].tolist()
-    if not lines and np.isfinite(model.constant):
-        return EnvdiffError(
-            "The penalty is infinite or undefined at the start. Choose another, with `auto(mean, 0)`.",
-            (problem.block.penalties or [problem.block.loss])[0].span,
-        )
-    lines = sorted(lines) or np.arange(problem.store.sizes[problem.block.table])[training_lines(problem)].tolist()
-    error = diagnose(problem, problem.by_parameter(point), lines[:_LINES_REPLAYED], None)
-    return error or EnvdiffError(
-        "The loss is too large for a number at the start. Scale the data down, or choose another start.",
-        problem.block.loss.span,
-    )
+    return model.undefined_start(solution.search.point)

@@ -56,6 +56,8 @@ class _Smoother:
             return builder.store(self.copies[node.buffer], operands[0], largest)
         if node.applies(with_gradient_of) and _is_written(node, "max", "min"):
             return operands[0]  # no tie is left to share its gradient out
+        if node.applies(no_gradient) and node.operands[0].applies(maximum) and _is_written(node, "max", "min"):
+            return operands[0]  # so a running peak must carry its own
         if node not in self.active:
             return NotImplemented
         if node.applies(select):

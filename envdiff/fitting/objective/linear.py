@@ -100,7 +100,8 @@ def _dependent(root: Block) -> set[Node | Buffer]:
     """The nodes and scratch buffers whose values depend on a parameter, with a derivative or without."""
     users: defaultdict[Node | Buffer, list[Node | Buffer]] = defaultdict(list)
     for node in root.walk():
-        for source in (*node.operands, *([node.buffer] if type(node) is Load else [])):
+        sources: list[Node | Buffer] = [node.buffer, *node.operands] if type(node) is Load else [*node.operands]
+        for source in sources:
             users[source].append(node.buffer if isinstance(node, Write) else node)
     pending: list[Node | Buffer] = [node for node in root.walk() if is_parameter(node)]
     found = set(pending)
