@@ -20,9 +20,9 @@ _CAUSES = {
     "log1p": ("`log1p` needs a number above -1", "Keep its argument above -1, with a bound, `max` or `if`."),
     "sqrt": ("a square root needs a number of at least 0", "Keep its argument positive, with a bound, `max` or `if`."),
 }
-_OVERFLOW = (
+OVERFLOW = (
     "the result is too large for a number",
-    "Scale the data down, bound the parameters, or lower `learningRate`.",
+    "Scale the data down, or bound any parameter that it uses.",
 )
 
 
@@ -39,13 +39,13 @@ def listed(operands: Sequence[str]) -> str:
 
 def cause_and_cure(function: Function | None, operands: Sequence[Any]) -> tuple[str, str]:
     if function is None:
-        return _OVERFLOW
+        return OVERFLOW
     with np.errstate(all="ignore"):
         for rule in function.rules:
             if not function.test(rule, operands):
                 return rule.message, _KEEP_IN_RANGE
     if function.name in ("/", "mod") and operands[1] != 0:
-        return _OVERFLOW
+        return OVERFLOW
     if function.name == "^" and (operands[0] == 0 or (operands[0] < 0 and operands[1] != math.floor(operands[1]))):
         return "division by zero" if operands[0] == 0 else "a negative number has no fractional power", _KEEP_IN_RANGE
     if function.name.startswith("loglikelihood."):
@@ -56,4 +56,4 @@ def cause_and_cure(function: Function | None, operands: Sequence[Any]) -> tuple[
         return "the law's mean is 0", "Use `variance`."
     if function.on_python_values:
         return "its argument cannot be converted", "Compute it before the block, to see which value is at fault."
-    return _CAUSES.get(function.name, _OVERFLOW)
+    return _CAUSES.get(function.name, OVERFLOW)

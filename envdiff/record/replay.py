@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from envdiff.base.errors import EnvdiffError, Span
-from envdiff.library.blame import cause_and_cure, excerpt, listed
+from envdiff.library.blame import OVERFLOW, cause_and_cure, excerpt, listed
 from envdiff.library.registry import function_with
 from envdiff.tape.arrays import Arrays
 from envdiff.tape.engines.python import Interpreter
@@ -37,13 +37,15 @@ class Culprit(NamedTuple):
             return EnvdiffError(f"A sum is too large for a number {when}. Scale the data down.", fallback)
         origin, what = self.origin, "is undefined" if np.isnan(self.value) else "is infinite"
         text, operands = f"`{excerpt(origin.span)}`", listed([f"{float(each):.6g}" for each in self.operands])
+        steps = " A lower `learningRate` may also help." if when.startswith("in epoch") else ""
         if origin.is_gradient:
             what = what if not np.isfinite(self.value) else "is too large"
-            cure = "Keep the parameters away from this point with bounds, or lower `learningRate`."
+            cure = f"Keep the parameters away from this point with bounds.{steps}"
             return EnvdiffError(f"The gradient of {text} {what} {when}.{operands} {cure}", origin.span)
         if origin.fault:
             return EnvdiffError(f"{text} has no value {when}: {origin.fault}.", origin.span)
         cause, cure = cause_and_cure(function_with(origin.signature), self.operands)
+        cure += steps if (cause, cure) == OVERFLOW else ""
         return EnvdiffError(f"{text} {what} {when}: {cause}.{operands} {cure}", origin.span)
 
 
