@@ -11,6 +11,7 @@ from envdiff.check.relations import common_table, require_within
 from envdiff.check.scope import Scope, checks
 from envdiff.data.exchange.inputs import converted
 from envdiff.syntax import ast
+from envdiff.syntax.unsupported import TUPLES
 from envdiff.tables.schema import SCALAR, Table, Variable
 
 
@@ -33,6 +34,8 @@ def _assignment(assignment: ast.Assignment, scope: Scope) -> list[tree.Statement
         )
     scope.run.reads |= reads
     types = tree.types_of(value)
+    if len(types) > len(assignment.targets) == 1:
+        raise TUPLES.refusal(value.span)
     if len(types) != len(assignment.targets):
         raise EnvdiffError(f"This gives {len(types)} value(s), for {len(assignment.targets)} name(s).", value.span)
     require_within(scope, value, table, f"`{assignment.targets[0].span.text}`")

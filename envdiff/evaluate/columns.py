@@ -240,13 +240,17 @@ class Columns(Walker[Column]):
         if function.is_random:
             stream = np.int64(self.context.next_stream(self.store))
             count = None if self.table is SCALAR else self.store.sizes[self.table]
-            lines = (lambda _: np.int64(0)) if count is None else lines_from_zero(count)
+            lines = (lambda _: np.int64(0)) if count is None else self.line_numbers(count)
             streams = lambda block: branch(stream, lines(block))  # noqa: E731
         with self._workers() if function.shortcut else nullcontext() as workers:
             column = call(function, arguments, on_fault, streams, count, workers)
         if self._blaming:
             self._blame(span, column, function, arguments)
         return column
+
+    def line_numbers(self, count: int) -> Callable[[slice], Array]:
+        """Of the lines of the table at hand, from 0, which set their draws apart."""
+        return lines_from_zero(count)
 
     def _workers(self) -> Workers:
         return Workers("python" if self.context.engine == "python" else "native", self.context.threads)

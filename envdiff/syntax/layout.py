@@ -10,6 +10,7 @@ from lark import Token
 
 from envdiff.base.errors import EnvdiffError, Source, Span
 from envdiff.syntax.keywords import QUALIFIERS, STATEMENT_WORDS, mark_keywords, starts_value
+from envdiff.syntax.unsupported import refuse_tile
 
 _CLOSERS = {"(": ")", "[": "]", "[|": "|]"}
 OPERATORS = {"+", "-", "*", "/", "/.", "^", "==", "!=", "<", "<=", ">", ">=", "and", "or", "mod", "into", "~~", "!~"}
@@ -99,6 +100,8 @@ def with_layout(source: Source, tokens: Sequence[Token]) -> Iterator[Token]:
     blocks: list[_OpenBlock] = []
     header: Line = []
     for indent, line in logical_lines(source, tokens):
+        if line[0].type == "_SHOW" and line[1:]:  # before the parser stumbles on what such a tile holds
+            refuse_tile(line[1], span_of(source, line[1]))
         if not blocks:
             blocks.append(_OpenBlock(indent))
         elif indent != blocks[-1].indent and indent.startswith(blocks[-1].indent):

@@ -57,6 +57,9 @@ def bad_token(
     for word in [token] if line[1:2] == ["="] else [*line[:2], *table_form, *line[-1:], token]:
         if word.type == "NAME":
             refuse_if_unsupported(word, span_of(source, word))
+    for family, dot, name, bracket in zip(line, line[1:], line[2:], line[3:], strict=False):
+        if dot == "." and bracket == "(":  # these take named arguments, one to a line
+            refuse_if_unsupported(f"{family}.{name}", span_of(source, family).to(span_of(source, name)), is_called=True)
     if set(expected) == {"_INDENT"}:
         last = span_of(source, line[-1] if line else token)
         return EnvdiffError("A block of indented lines must follow this line.", last)

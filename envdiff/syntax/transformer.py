@@ -15,6 +15,7 @@ from envdiff.syntax import ast
 from envdiff.syntax.layout import span_of
 from envdiff.syntax.mistakes import refuse_open_option
 from envdiff.syntax.texts import style_rules, text_literal
+from envdiff.syntax.unsupported import refuse_if_unsupported
 
 _SUFFIX_EXPONENTS = {"k": 3, "m": 6, "b": 9}
 
@@ -149,8 +150,10 @@ class ToSyntaxTree(Transformer_NonRecursive[Token, ast.Block]):
         return ast.Conditional(span, ((condition, then),), otherwise)
 
     def call(self, span: Span, function: ast.Reference, *arguments: Any) -> ast.Call:
-        arguments = _unnamed(arguments, "A function's arguments")
-        return ast.Call(span, _dotted(*filter(None, (function.table, function.name))), arguments)
+        name = _dotted(*filter(None, (function.table, function.name)))
+        if _among(arguments, ast.Option):
+            refuse_if_unsupported(name.text, name.span, is_called=True)
+        return ast.Call(span, name, _unnamed(arguments, "A function's arguments"))
 
     def lookup(self, span: Span, column: ast.Reference, *keys: Any) -> ast.Lookup:
         return ast.Lookup(span, column, keys)
