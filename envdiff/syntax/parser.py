@@ -16,7 +16,6 @@ from envdiff.base.errors import EnvdiffError, Source, Span
 from envdiff.syntax import ast
 from envdiff.syntax.layout import with_layout
 from envdiff.syntax.mistakes import bad_character, bad_token
-from envdiff.syntax.pending import refuse_pending
 from envdiff.syntax.transformer import ToSyntaxTree
 
 _HERE = Path(__file__).parent
@@ -48,9 +47,7 @@ def parse(source: Source) -> ast.Block:
             f"The script is longer than {limits.SCRIPT_CHARACTERS:,} characters. Put its data in a file to `read`."
         )
         raise EnvdiffError(message, Span(source, 0, 0))
-    script = _parse(Span(source, 0, len(source.text)))
-    refuse_pending(script)
-    return script
+    return _parse(Span(source, 0, len(source.text)))
 
 
 def tokens_of(span: Span) -> list[Token]:
