@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -75,7 +76,7 @@ class Assembler:
         if by_slot[0].sum() > _MOST_CELLS_PAIRED or (by_slot != by_slot[0]).any():
             return None
         entries, size = sparse.indices.reshape(self.count, -1).T, sparse.shape[1]
-        cells = list(zip(*np.triu_indices(len(entries)), strict=True))
+        cells = list(itertools.combinations_with_replacement(range(len(entries)), 2))
         coded = [_coded_pairs(entries[one], entries[other], size) for one, other in cells]
         places = np.concatenate([distinct for distinct, _ in coded])
         slots = np.repeat(np.arange(self.width), by_slot[0])

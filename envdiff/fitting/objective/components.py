@@ -60,7 +60,7 @@ def find_components(parts: Sequence[Part], touched: Array) -> Components:
     everywhere = set(range(len(touched)) if not parts else parts[0].design.dense_entries.tolist())
     for part in parts:
         if everywhere and part.width:
-            is_full = part.design.dense.reshape(-1, part.count, part.width).any(axis=2).all(axis=1)
+            is_full = np.all(np.any(part.design.dense.reshape(-1, part.count, part.width), axis=2), axis=1)
             everywhere &= set(part.design.dense_entries[is_full].tolist())
     roots = np.zeros(len(touched), np.intp) if everywhere else connect(parts, touched)
     assert roots is not None
