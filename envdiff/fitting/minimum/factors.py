@@ -19,6 +19,8 @@ RIDGE = 1e-13
 _CLEARLY_NEGATIVE = -1e-9  # an eigenvalue below this is no rounding
 LARGEST_DENSE_BORDER = 3000
 _MOST_SPARSE_PRODUCTS, _LARGEST_ENVELOPE = 2e8, 5e10  # each takes some seconds
+_WIDE_RIDGE = 1e-11  # a large matrix gathers more rounding
+_LARGEST_FOR_EIGENVALUES = 400
 _LARGEST_INTERIOR_BLOCK = 64
 _LARGEST_WHOLE_BLOCKS = 1e9  # in the cubes of their sizes: below this a border saves nothing
 _LARGEST_VECTORISED = 12  # up to this size, loops over a block's columns beat a call of LAPACK for each block
@@ -71,16 +73,24 @@ def seconds_to_factorise(objective: Objective, parts: Partition) -> float:
     return dense * _SECONDS_PER_DENSE_OPERATION + schur + sum(part.assembler.seconds for part in objective.parts)
 
 
+class NotPositive(Exception):
+    """A large matrix bends down, and its eigenvalues would take ten times as long as its factor."""
+
+
 class Roots(NamedTuple):
     roots: Array  # one for each matrix
     downhill: Array  # for each, a unit vector along which it bends down, or zeros
 
 
-def inverse_roots(matrices: Array) -> Roots:
+def inverse_roots(matrices: Array, may_decline: bool = False) -> Roots:
     """Of symmetric matrices whose diagonals are about 1 or less."""
     roots, downhill = _cholesky_roots(matrices), np.zeros(matrices.shape[:2])
     failed = np.flatnonzero(~np.isfinite(roots).all(axis=(1, 2)))
-    if len(failed):
+    if len(failed) and may_decline and matrices.shape[1] > _LARGEST_FOR_EIGENVALUES:
+        roots[failed] = _cholesky_roots(matrices[failed] + _WIDE_RIDGE * np.eye(matrices.shape[1]))
+        if not np.isfinite(roots[failed]).all():
+            raise NotPositive
+    elif len(failed):
         values, vectors = np.linalg.eigh(np.nan_to_num(matrices[failed]))
         roots[failed] = vectors / np.sqrt(np.maximum(np.abs(values), RIDGE))[:, None, :]
         downhill[failed] = vectors[:, :, 0] * (values[:, :1] < _CLEARLY_NEGATIVE)
@@ -121,14 +131,14 @@ class Factor:
     """Of `hessian + diag(damping)`, on the free entries. It works on entries divided by `units`."""
 
     def __init__(
-        self, hessian: Any, parts: Partition, free: Array, scale: Array, damping: Array, may_be_sparse: bool = False
+        self, hessian: Any, parts: Partition, free: Array, scale: Array, damping: Array, may_decline: bool = False
     ) -> None:
-        """With `may_be_sparse`, a large border has no root, and raises `TooDense` unless it is mostly zeros."""
-        self.parts, self.is_exact, self._may_be_sparse = parts, True, may_be_sparse
+        """With `may_decline`, it may raise `NotPositive` or `TooDense`, and a large border has no root."""
+        self.parts, self.is_exact, self._may_decline = parts, True, may_decline
         self._sparse_border: Any = None
         self.units = np.where(free, 1 / np.sqrt(np.where(scale + damping > 0, scale + damping, 1)), 0)
         self._extra = np.where(free, damping * self.units**2 + RIDGE, 1)
-        self.interior = [inverse_roots(self._cut(hessian, entries)) for entries in parts.blocks]
+        self.interior = [inverse_roots(self._cut(hessian, entries), may_decline) for entries in parts.blocks]
         self.downhill = np.zeros(len(free))
         for entries, (_, downhill) in zip(parts.blocks, self.interior, strict=True):
             self.downhill[entries] = downhill
@@ -157,10 +167,10 @@ class Factor:
         # The border's rows of the Hessian, with the interior's columns multiplied by their roots.
         self.coupling = columns @ sparse.csr_array((values, (rows, across)), shape=(size, size))
         own = columns[:, border] + sparse.diags_array(self._extra[border])
-        if len(border) > LARGEST_DENSE_BORDER and self._may_be_sparse:
+        if len(border) > LARGEST_DENSE_BORDER and self._may_decline:
             self._sparse_border = _sparse_factor(own, self.coupling)
             return
-        [self.border_root], [downhill] = inverse_roots((own.toarray() - _gram(self.coupling))[None])
+        [self.border_root], [downhill] = inverse_roots((own.toarray() - _gram(self.coupling))[None], self._may_decline)
         if downhill.any():
             self.downhill = self._interior(-(self.coupling.T @ downhill), is_transposed=False)
             self.downhill[border] = downhill
@@ -184,7 +194,7 @@ class Factor:
 
 
 class TooDense(Exception):
-    """The border is too large to hold whole, and a sparse factor would fill up or is not positive definite."""
+    """The border is too large to hold whole, and a sparse factor would fill up."""
 
 
 def _sparse_factor(own: Any, coupling: Any) -> Any:
@@ -205,9 +215,9 @@ def _sparse_factor(own: Any, coupling: Any) -> Any:
     try:
         factor = splu(schur.tocsc(), "MMD_AT_PLUS_A", diag_pivot_thresh=0, options={"SymmetricMode": True})
     except RuntimeError:  # a pivot of 0
-        raise TooDense from None
+        raise NotPositive from None
     if (factor.U.diagonal() <= 0).any():
-        raise TooDense
+        raise NotPositive
     return factor
 
 

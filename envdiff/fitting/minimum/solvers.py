@@ -12,6 +12,7 @@ from envdiff.fitting.minimum.factors import (
     LARGEST_DENSE_BORDER,
     RIDGE,
     Factor,
+    NotPositive,
     Partition,
     TooDense,
     partition,
@@ -42,7 +43,7 @@ class Solvers:
         if objective.has_blocks:
             rough = partition(objective, objective.touched, is_rough=True)
             seconds = seconds_to_factorise(objective, rough)
-            self.affordable = seconds / max(objective.product_seconds, 1e-9)
+            self.affordable = min(seconds / max(objective.product_seconds, 1e-9), _MOST_PRODUCTS / 2)
             self.affordable += _PRODUCTS_OF_A_FACTOR * (len(rough.border) > LARGEST_DENSE_BORDER)
         self.factorises = objective.has_blocks and (objective.is_small or self.affordable <= _PRODUCTS_OF_A_FACTOR)
 
@@ -58,9 +59,12 @@ class Solvers:
 
     def factor(self, here: Expansion, free: Array, damping: Array) -> Solver:
         try:
-            factor = Factor(here.hessian, self.partition, free, here.scale, damping, may_be_sparse=True)
+            factor = Factor(here.hessian, self.partition, free, here.scale, damping, may_decline=True)
         except TooDense:
             self.factorises, self.affordable, self.kept = False, _MOST_PRODUCTS, None
+            return ConjugateGradients(self, here, free, damping)
+        except NotPositive:  # iterations cope with that, so they get longer before the next try
+            self.factorises, self.affordable = False, min(4 * self.affordable + _PRODUCTS_OF_A_FACTOR, _MOST_PRODUCTS)
             return ConjugateGradients(self, here, free, damping)
         self.factorises = True
         self.kept = None if factor.downhill.any() else factor
@@ -103,7 +107,7 @@ class ConjugateGradients:
         for count in range(_MOST_PRODUCTS):
             if not going.any():
                 break
-            if count > solvers.affordable / (2 if self.kept else 1) and self.here.objective.has_blocks:
+            if solvers.affordable < _MOST_PRODUCTS and count > solvers.affordable / (2 if self.kept else 1):
                 self.exact = solvers.factor(self.here, self.free, self.given_damping)
                 solution = self.exact.solve(vector, tolerance)
                 self.downhill, self.is_exact = self.exact.downhill, self.exact.is_exact

@@ -34,7 +34,7 @@ class Assembler:
     @property
     def seconds(self) -> float:
         dense, cells = len(self.design.dense), self.design.cell_count - self.design.dense.size
-        pairs = cells * (cells / self.count + 1) / 2 * (1 if cells <= _MOST_CELLS_PAIRED * self.count else 4)
+        pairs = cells * (cells / max(self.count, 1) + 1) / 2 * (1 if cells <= _MOST_CELLS_PAIRED * self.count else 4)
         return (
             2 * self.design.dense.size * dense * _SECONDS_PER_FLOP
             + (cells * dense + self.design.dense.size) * _SECONDS_PER_MIXED_CELL

@@ -67,6 +67,11 @@ class Objective:
         self.uses = self.local([np.ones(part.count) for part in self.parts])
         self.touched = self.uses > 0
 
+    def alter(self, rewrite: Callable[[Part], None]) -> None:
+        """Changes each part's design."""
+        self.each(rewrite)
+        self.survey()
+
     @property
     def has_kinks(self) -> bool:
         return any(part.code.kinks for part in self.parts)
