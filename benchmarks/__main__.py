@@ -16,6 +16,8 @@ SUITES = {
     "start": "interfaces:start_up",
     "growth": "interfaces:growth",
     "scale": "scale:large_files",
+    "reorder": "decisions:reorder_points",
+    "simulation": "decisions:stock_simulation",
 }
 
 parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
