@@ -93,7 +93,7 @@ def _pass(block: tree.Fit, body: tree.Block, table: Table, exported: Exported) -
         tables=() if table is SCALAR else (table,),
         table=block.table,
         order=(),
-        descends=False,
+        descends=(),
         order_table=block.table,
         keeps=(),
         body=body,

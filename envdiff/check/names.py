@@ -25,6 +25,11 @@ def spread(scope: Scope, value: tree.Expression, table: Table) -> tree.Expressio
 
 @checks(ast.Reference)
 def check_reference(reference: ast.Reference, scope: Scope) -> tree.Expression:
+    if reference.table and (module := scope.schema.modules.get(reference.table.key)):
+        name = ast.Name(reference.span, f"{reference.table.text}.{reference.name.text}")
+        if (SCALAR, name.key) not in scope.variables:
+            raise module.lacks(reference.name.text, "constant", reference.name.span)
+        reference = ast.Reference(reference.span, None, name)
     table, key, span = scope.table(reference.table), reference.name.key, reference.span
     owner: Table | None = table
     while owner and (owner, key) not in scope.variables:

@@ -16,6 +16,8 @@ def claim(scope: Scope, name: ast.Name, table: Table, form: tree.Form) -> list[t
     schema, old = scope.schema, scope.schema.tables.get(name.key)
     if old is SCALAR or old in scope.run.defined or old in schema.calendar:
         raise EnvdiffError(f"The table `{name.text}` is already defined.", name.span)
+    if name.key in schema.modules:
+        raise EnvdiffError(f"`{name.text}` already names a module. Choose another name.", name.span)
     links = schema.links.with_table(table)
     match form:
         case tree.Range(parent=parent) | tree.Subset(source=parent) if parent is not SCALAR:

@@ -6,12 +6,12 @@ from collections import ChainMap
 from collections.abc import Callable, Iterator, MutableMapping, Sequence
 from contextlib import contextmanager
 from copy import copy
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum
 from typing import Any, NamedTuple
 
 from envdiff.base import limits
-from envdiff.base.errors import EnvdiffError, Span, suggest
+from envdiff.base.errors import EnvdiffError, Source, Span, suggest
 from envdiff.base.values import Column, Type, scalar
 from envdiff.check import tree
 from envdiff.data.exchange.inputs import InputTable
@@ -34,6 +34,8 @@ class Schema:
     constants: dict[tuple[Table, str], Variable] = field(default_factory=dict)
     unusable: dict[tuple[Table, str], str] = field(default_factory=dict)  # columns of inputs, and what is wrong
     fitted: set[Variable] = field(default_factory=set)  # the parameters of blocks, until they are assigned afresh
+    modules: dict[str, Module] = field(default_factory=dict)  # by the name after `as`
+    listings: dict[Table, tuple[Variable, ...]] = field(default_factory=dict)  # the tables that `columns` made
     links: Links = field(default_factory=Links)
     calendar: tuple[Table, ...] = ()
 
@@ -58,12 +60,31 @@ class Schema:
         return {name: key for name, key in listed.items() if name.lower() not in taken or key in own.values()} | own
 
 
+class Module(NamedTuple):
+    path: str  # from the script's folder
+    schema: Schema
+    exports: dict[str, str]  # each name in lower case, and as it is written
+
+    def lacks(self, name: str, kind: str, span: Span) -> EnvdiffError:
+        schema, key = self.schema, name.lower()
+        if key in self.exports:
+            return EnvdiffError(f"`{name}` of `{self.path}` is not a {kind}.", span)
+        is_private = key in schema.functions or key in schema.tables or (SCALAR, key) in schema.constants
+        hint = " Put `export` before its definition." if is_private else suggest(name, self.exports.values())
+        return EnvdiffError(f"`{self.path}` does not export `{name}`.{hint}", span)
+
+
+FindModule = Callable[[str, Span], Source]
+
+
 @dataclass(eq=False, repr=False)
 class Run:
     """What the checker notes in the course of one script."""
 
     inputs: dict[str, Column | InputTable]  # those that have yet to stand in for a definition
     is_interactive: bool
+    find_module: FindModule
+    modules: dict[str, Module] = field(default_factory=dict)  # by path; each is checked once
     defined: set[object] = field(default_factory=set)  # here, as opposed to in an earlier entry of a session
     vanished: dict[str, Span] = field(default_factory=dict)  # the names local to blocks that have ended
     reads: set[Table] = field(default_factory=set)
@@ -113,6 +134,7 @@ class Scope(NamedTuple):
     statement: ast.Statement | None = None  # the script's own, around this point
     needs: frozenset[str] = frozenset()  # the modifiers that a function must have to be called here
     within: frozenset[str] = frozenset()  # the script's own blocks around: "loop", "where"
+    importing: tuple[str, ...] = ()  # the paths of the modules around, outermost first
 
     @contextmanager
     def inner(self, **changes: Any) -> Iterator[Scope]:
@@ -208,6 +230,9 @@ class Scope(NamedTuple):
         if "const" in self.needs and name.key != "scalar":
             raise EnvdiffError("A `const` can only use other constants, not a table.", name.span)
         if name.key not in self.schema.tables:
+            alias, dot, rest = name.text.partition(".")
+            if dot and alias.lower() in self.schema.modules:
+                raise self.schema.modules[alias.lower()].lacks(rest, "table", name.span)
             refuse_if_unsupported(name.text, name.span)
             hint = suggest(name.text, (table.name for table in self.schema.tables.values()))
             raise EnvdiffError(f"There is no table `{name.text}`.{hint}", name.span)
@@ -215,12 +240,15 @@ class Scope(NamedTuple):
 
     def define(self, table: Table, name: str, type_: Type) -> Variable:
         earlier = self.variables.get((table, name.lower()))
-        self.variables[table, name.lower()] = defined = variable(table, earlier.name if earlier else name, type_)
+        defined = variable(table, earlier.name if earlier else name, type_)
+        if self.importing and self.in_script and table is SCALAR:  # it is stored beside the script's own scalars
+            defined = replace(defined, key=f"#{self.importing[-1]} {defined.key}")
+        self.variables[table, name.lower()] = defined
         return defined
 
     def is_constant(self, variable: Variable | None) -> bool:
         """By identity, since a function's parameter may have the name and type of a `const`."""
-        return variable is not None and self.schema.constants.get((SCALAR, variable.key)) is variable
+        return variable is not None and self.schema.constants.get((SCALAR, variable.name.lower())) is variable
 
     def require_script(self, what: str, span: Span, *not_within: str) -> None:
         if self.enclosure is not Enclosure.SCRIPT:

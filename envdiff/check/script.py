@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 
-from envdiff.base.errors import Source, Span
+from envdiff.base.errors import EnvdiffError, Source, Span
 from envdiff.base.values import Column
 from envdiff.check import (
     assignments,
@@ -14,26 +14,35 @@ from envdiff.check import (
     files,
     linking,
     lookups,
+    modules,
     standard_errors,
     tiles,
     tree,
 )
-from envdiff.check.scope import Run, Schema, Scope
+from envdiff.check.scope import FindModule, Run, Schema, Scope
 from envdiff.check.tables import given_table, made
 from envdiff.data.exchange.inputs import InputTable
 from envdiff.syntax import ast
 from envdiff.tables.schema import SCALAR, Table
 
-_REGISTERED = (assignments, blocks, bodies, expressions, files, linking, lookups, standard_errors, tiles)
+_REGISTERED = (assignments, blocks, bodies, expressions, files, linking, lookups, modules, standard_errors, tiles)
+
+
+def _no_module(path: str, span: Span) -> Source:
+    raise EnvdiffError(f"The module `{path}` is not found.", span)
 
 
 def check(
-    source: Source, script: ast.Block, schema: Schema, inputs: Mapping[str, Column | InputTable], is_interactive: bool
+    source: Source,
+    script: ast.Block,
+    schema: Schema,
+    inputs: Mapping[str, Column | InputTable],
+    is_interactive: bool,
+    find_module: FindModule = _no_module,
 ) -> tree.Block:
     """Adds the script's definitions to the schema."""
-    scope = Scope(
-        schema, Run({name.lower(): value for name, value in inputs.items()}, is_interactive), schema.variables
-    )
+    run = Run({name.lower(): value for name, value in inputs.items()}, is_interactive, find_module)
+    scope = Scope(schema, run, schema.variables)
     span, defined = Span(source, 0, 0), set(_tables_defined(script))
     statements: list[tree.Statement] = []
     for name, value in inputs.items():
@@ -50,5 +59,6 @@ def check(
 
 def _tables_defined(script: ast.Block) -> Iterator[str]:
     for statement in script:
+        statement = statement.definition if isinstance(statement, ast.Public) else statement
         if isinstance(statement, ast.TableDefinition | ast.Read):
             yield statement.head.name.key

@@ -9,14 +9,16 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, TypedDict, Unpack
 
-from envdiff.base.errors import EnvdiffError, Source, Span
+from envdiff.base.errors import EnvdiffError, Source
 from envdiff.base.fits import Epoch, Progress
+from envdiff.check import tree
 from envdiff.check.scope import Schema
 from envdiff.check.script import check as check_script
 from envdiff.evaluate.script import Script
 from envdiff.fitting.context import Context
 from envdiff.interfaces.outputs import Explanation
 from envdiff.interfaces.result import Result
+from envdiff.interfaces.scripts import ModuleFiles, read_script
 from envdiff.syntax.parser import parse, source_of
 from envdiff.tables.store import Store
 from envdiff.tape.engines import ENGINES
@@ -60,27 +62,35 @@ def _bound(inputs: Mapping[str, Any] | None, copy: bool = False) -> dict[str, An
 class Program:
     """A parsed script. Each run starts afresh, and reuses the machine code of earlier ones."""
 
-    def __init__(self, source: Source, folder: Path = Path()) -> None:
-        self.source, self.folder = source, folder
+    def __init__(self, source: Source, folder: Path | None = None) -> None:
+        self.source, self.folder, self._is_a_file = source, folder or Path(), folder is not None
         self._statements, self._runs = parse(source), itertools.count(1)
 
     def run(self, **settings: Unpack[Settings]) -> Result:
         return self._run(Schema(), Store(), settings, is_interactive=False)
 
-    def check(self, inputs: Mapping[str, Any] | None = None) -> None:
-        """Raises the first mistake that can be found without reading a file or running anything."""
-        check_script(self.source, self._statements, Schema(), _bound(inputs), False)
+    def check(self, inputs: Mapping[str, Any] | None = None, data: str | os.PathLike[str] | None = None) -> None:
+        """Raises the first mistake that can be found without reading data or running anything."""
+        self._checked(Schema(), Settings(inputs=inputs, data=data))
+
+    def _checked(
+        self, schema: Schema, settings: Settings, is_interactive: bool = False
+    ) -> tuple[tree.Block, dict[str, str]]:
+        """Also gives the text of each module."""
+        data = Path(settings.get("data") or self.folder)
+        modules, inputs = ModuleFiles(self.folder if self._is_a_file else data, data), _bound(settings.get("inputs"))
+        return check_script(self.source, self._statements, schema, inputs, is_interactive, modules), modules.texts
 
     def explain(self, block: int = 1, line: int = 1, **settings: Unpack[Settings]) -> Explanation:
         """One step of a block, on one line of its table, before any training. Both count from 1."""
         from envdiff.interfaces.explaining import explain_block
 
-        checked = check_script(self.source, self._statements, Schema(), _bound(settings.get("inputs")), False)
+        checked = self._checked(Schema(), settings)[0]
         return explain_block(checked, Store(), _context(settings, self.folder), block, line)
 
     def _run(self, schema: Schema, store: Store, settings: Settings, is_interactive: bool) -> Result:
         context = _context(settings, self.folder, next(self._runs))
-        checked = check_script(self.source, self._statements, schema, _bound(settings.get("inputs")), is_interactive)
+        checked, _ = self._checked(schema, settings, is_interactive)
         script = Script(store, context)
         files = script.run_to_end(checked)
         return Result(schema, store, script.outputs, files)
@@ -114,7 +124,7 @@ class Session:
         if self._last_fit is None:
             raise EnvdiffError("There is no `autodiff` block to explain yet.")
         program, schema, store, settings = self._last_fit
-        checked = check_script(program.source, program._statements, schema.copy(), _bound(settings["inputs"]), True)
+        checked = program._checked(schema.copy(), settings, is_interactive=True)[0]
         return explain_block(checked, store.copy(), _context(settings, program.folder), None, line)
 
 
@@ -126,16 +136,7 @@ def compile(source: str, name: str = "<script>") -> Program:
 
 def compile_file(path: str | os.PathLike[str]) -> Program:
     """The script's folder is its default data folder."""
-    try:
-        text = Path(path).read_text("utf-8-sig")
-    except OSError as error:
-        raise EnvdiffError(f"Cannot read {path}: {error.strerror}.") from None
-    except UnicodeDecodeError as error:
-        source = source_of(error.object.decode(errors="replace"), str(path))
-        start = source.text.index("\ufffd")
-        message = "The script is not in UTF-8. Save it with that encoding."
-        raise EnvdiffError(message, Span(source, start, start + 1)) from None
-    return Program(source_of(text, str(path)), Path(path).parent)
+    return Program(read_script(path), Path(path).parent)
 
 
 def run(source: str, **settings: Unpack[Settings]) -> Result:

@@ -123,6 +123,9 @@ class Result(Mapping[str, Any]):
 
     def _place(self, name: str) -> tuple[Table | None, str]:
         table_name, dot, key = name.lower().partition(".")
+        if table_name in self._schema.modules:
+            inner, dot, column = key.partition(".")
+            return (self._schema.tables.get(f"{table_name}.{inner}"), column) if dot else (SCALAR, name.lower())
         if dot:
             return self._schema.tables.get(table_name), key
         return self._schema.dimensions.get(table_name, SCALAR), table_name
