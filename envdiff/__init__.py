@@ -7,15 +7,16 @@ if TYPE_CHECKING:
     from envdiff.base.errors import EnvdiffError
     from envdiff.base.fits import Epoch, Finding, Progress
     from envdiff.interfaces.api import Program, Session, compile, compile_file, explain, run, run_file
+    from envdiff.interfaces.model import Model, load
     from envdiff.interfaces.outputs import Explanation, Fit, Tile
     from envdiff.interfaces.result import Result, ResultTable
 
 __version__ = "0.1.0"
 __all__ = [
-    "EnvdiffError", "Epoch", "Explanation", "Finding", "Fit", "Program", "Progress", "Result", "ResultTable",
-    "Session", "Tile", "compile", "compile_file", "explain", "run", "run_file",
+    "EnvdiffError", "Epoch", "Explanation", "Finding", "Fit", "Model", "Program", "Progress", "Result", "ResultTable",
+    "Session", "Tile", "compile", "compile_file", "explain", "load", "run", "run_file",
 ]  # fmt: skip
-_MODULES = ("base.errors", "interfaces.outputs", "base.fits", "interfaces.result", "interfaces.api")
+_MODULES = ("base.errors", "interfaces.outputs", "base.fits", "interfaces.result", "interfaces.api", "interfaces.model")
 
 
 def __getattr__(name: str) -> Any:

@@ -63,7 +63,7 @@ def on_terminal(folder, *arguments, **variables):
 def test_a_run_prints_its_fit_and_tiles(envdiff, line):
     code, out, err = envdiff(line, FIT, stdin=FIT)
     assert (code, err) == (0, "")
-    assert out.startswith("autodiff Scalar (line 2): SGD, 1 epoch on 1 line, not checked\n")
+    assert out.startswith("autodiff Scalar (line 2): SGD, 1 epoch on 1 line, not converged\n")
     assert "\nx: 1.5\n" in out
     assert "\x1b" not in out
 
@@ -196,7 +196,7 @@ def test_a_closed_pipe_ends_quietly(format_):
     command, pipe = [*COMMAND, "--format", format_], subprocess.PIPE
     with subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe) as process:
         process.stdout.close()
-        _, err = process.communicate(FIT.encode(), timeout=60)
+        _, err = process.communicate(FIT.replace("0.25", "0.5").encode(), timeout=60)
     assert (process.returncode, err) == (141, b"")
 
 

@@ -25,7 +25,8 @@ def result(request):
 
 
 def test_each_sample_has_a_test():
-    assert [path.name for path in SAMPLES.rglob("*.nvn") if f"test_{path.stem}" not in globals()] == []
+    tests = {*globals(), *(path.stem for path in Path(__file__).parent.glob("test_*.py"))}
+    assert [path.name for path in SAMPLES.rglob("*.nvn") if f"test_{path.stem}" not in tests] == []
 
 
 def test_seasonal_demand(result):

@@ -11,7 +11,7 @@ from envdiff.check.bodies import returned
 from envdiff.check.exports import check_body, export_passes
 from envdiff.check.likelihoods import is_likelihood
 from envdiff.check.options import OPTIONS, validate
-from envdiff.check.pruning import pruned, variables_read
+from envdiff.check.pruning import pruned, tidied, variables_read
 from envdiff.check.relations import require_within
 from envdiff.check.scope import Scope, checks, constant
 from envdiff.check.shrinkage import check_penalties, require_suitable_options, with_laws
@@ -55,7 +55,10 @@ def _autodiff(block: ast.Autodiff, scope: Scope) -> list[tree.Statement]:
     with scope.autodiff(table, [each.variable for each in parameters]) as inner:
         checked, exported = check_body(statements, [each.variable for each in parameters], inner)
         loss, metrics = _loss_and_metrics(result, inner)
-    trained = pruned(checked, variables_read((loss, *metrics.values()))) if exported else checked
+    trained = checked
+    if exported:  # what only the exports need is no part of the fit
+        loss, metrics = tidied(loss), {name: tidied(value) for name, value in metrics.items()}
+        trained = pruned(checked, variables_read((loss, *metrics.values())))
     fit = tree.Fit(span, table, options, tuple(parameters), trained, loss, metrics, train=train)
     fit = fit._replace(penalties=penalties, cluster=cluster, is_likelihood=is_likelihood(fit.body, loss))
     require_added_sums(fit)

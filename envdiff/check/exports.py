@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from envdiff.base.errors import EnvdiffError
 from envdiff.check import tree
@@ -102,3 +102,16 @@ def _pass(block: tree.Fit, body: tree.Block, table: Table, exported: Exported) -
         reads=frozenset({block.table}),
     )
     return tree.Assign(results[0].span, tuple(exported), each)
+
+
+def blocks_in(script: tree.Block) -> Iterator[tree.Fit]:
+    for statement in script:
+        if isinstance(statement, tree.Fit):
+            yield statement
+        elif isinstance(statement, tree.Filter | tree.Repeat):
+            yield from blocks_in(statement.body or ())
+
+
+def exports_of(script: tree.Block) -> list[Variable]:
+    targets = (target for block in blocks_in(script) for each in block.exports for target in each.targets)
+    return list(dict.fromkeys(targets))

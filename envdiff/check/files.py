@@ -98,8 +98,7 @@ def _write(write: ast.Write, scope: Scope) -> list[tree.Statement]:
     items = check_items(inside, write.items)
     for item in items:
         files.require_storable(item.value.type, item.value.span)
-        for value in (item.value, item.where) if item.where else (item.value,):
-            require_within(scope, value, table, "A column of this file")
+        require_within(scope, item.value, table, "A column of this file")
     order = tuple((key, descends) for each, descends in write.order_by for key in inside.keys(each))
     for key, _ in order:
         require_within(scope, key, table, "This file's order")

@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator
+import operator
+from collections.abc import Callable, Collection, Iterator
+from typing import Any
 
 from envdiff.check import tree
 from envdiff.tables.schema import Variable
+
+_PART = tree.Expression | tree.Assign | tree.Repeat | tree.Branch
 
 
 def nodes_in(node: object) -> Iterator[object]:
@@ -15,14 +19,32 @@ def nodes_in(node: object) -> Iterator[object]:
         yield from nodes_in(part)
 
 
+def rewritten(node: Any, change: Callable[[Any], Any]) -> Any:
+    """The node, with a change made to each of its `parts_of`. What does not change stays the same object."""
+    if not isinstance(node, tuple) or isinstance(node, tree.UserFunction):
+        return node
+    fields = [change(field) if isinstance(field, _PART) else rewritten(field, change) for field in node]
+    if all(map(operator.is_, fields, node)):
+        return node
+    return tuple(fields) if type(node) is tuple else type(node)(*fields)
+
+
+def tidied(node: Any) -> Any:
+    """The node, with the body of each `each` in it pruned."""
+    node = rewritten(node, tidied)
+    if isinstance(node, tree.Each):
+        return node._replace(body=_pruned(node.body, {*node.keeps, *variables_read(node.results)}))
+    return node
+
+
 def variables_read(node: object) -> set[Variable]:
-    read: set[Variable] = set()
-    for each in nodes_in(node):
-        if isinstance(each, tree.Read | tree.Lookup):
-            read.add(each.variable)
-        elif isinstance(each, tree.Each):
-            read.update(each.keeps)
-    return read
+    """From outside the node, which is tidy."""
+    if isinstance(node, tree.Each):
+        read = {*node.keeps, *variables_read(node.results)}
+        _pruned(node.body, read)
+        return read.union(node.keeps, variables_read(tuple(node._replace(body=(), results=()))))
+    own = {node.variable} if isinstance(node, tree.Read | tree.Lookup) else set()
+    return own.union(*map(variables_read, tree.parts_of(node)))
 
 
 def variables_kept(node: object) -> set[Variable]:
@@ -31,7 +53,7 @@ def variables_kept(node: object) -> set[Variable]:
 
 
 def pruned(body: tree.Block, wanted: Collection[Variable]) -> tree.Block:
-    return _pruned(body, set(wanted))
+    return _pruned(tidied(body), set(wanted))
 
 
 def _pruned(body: tree.Block, needed: set[Variable]) -> tree.Block:

@@ -15,9 +15,13 @@ from envdiff.check import (
     linking,
     lookups,
     modules,
+    processes,
+    simulations,
     standard_errors,
     tiles,
     tree,
+    walks,
+    wide,
 )
 from envdiff.check.scope import FindModule, Run, Schema, Scope
 from envdiff.check.tables import given_table, made
@@ -25,7 +29,10 @@ from envdiff.data.exchange.inputs import InputTable
 from envdiff.syntax import ast
 from envdiff.tables.schema import SCALAR, Table
 
-_REGISTERED = (assignments, blocks, bodies, expressions, files, linking, lookups, modules, standard_errors, tiles)
+_REGISTERED = (
+    assignments, blocks, bodies, expressions, files, linking, lookups, modules, processes, simulations,
+    standard_errors, tiles, walks, wide,
+)  # fmt: skip
 
 
 def _no_module(path: str, span: Span) -> Source:

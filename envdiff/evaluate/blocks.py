@@ -1,8 +1,6 @@
-"""Works out what an `autodiff` block starts from (options, lines, starts and bounds), and what it exports."""
+"""Works out what an `autodiff` block starts from: its options, its lines, and its parameters' starts and bounds."""
 
 from __future__ import annotations
-
-from collections.abc import Sequence
 
 import numpy as np
 
@@ -32,14 +30,6 @@ def prepare(evaluator: Columns, block: tree.Fit) -> Problem:
 
     training, validation = _lines(evaluator, block, options)
     return Problem(block, store, context, context.next_stream(store), options, parameters, training, validation)
-
-
-def export(evaluator: Columns, exports: Sequence[tree.Assign]) -> None:
-    """All are computed before any is assigned, since the body reads the columns as the fit found them."""
-    results = [evaluator.finite(each.value, each.targets[0].table) for each in exports]
-    for statement, columns in zip(exports, results, strict=True):
-        for variable, column in zip(statement.targets, columns, strict=True):
-            evaluator.store.assign(variable, column)
 
 
 def _lines(evaluator: Columns, block: tree.Fit, options: Options) -> tuple[Array | None, Array]:

@@ -26,5 +26,4 @@ def write(evaluator: Columns, statement: tree.Write, pending: PendingWrites) -> 
         lines = ordering(keys)
         items = [item.take(lines) for item in items]
     columns = {item.label: item.column for item in items}
-    gaps = {item.label: item.gaps for item in items if item.gaps is not None}
-    pending.add(evaluator.scalar(statement.path), columns, statement.span, statement.options, gaps)
+    pending.add(evaluator.scalar(statement.path), columns, statement.span, statement.options)

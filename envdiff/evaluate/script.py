@@ -11,14 +11,17 @@ import numpy as np
 from envdiff.base.errors import EnvdiffError
 from envdiff.base.fits import Fit
 from envdiff.base.tiles import Tile
+from envdiff.base.values import Column
 from envdiff.check import tree
-from envdiff.evaluate.blocks import export, prepare
+from envdiff.evaluate.blocks import prepare
 from envdiff.evaluate.columns import Columns
 from envdiff.evaluate.delta.provenance import traced
+from envdiff.evaluate.exports import export
 from envdiff.evaluate.files import write
 from envdiff.evaluate.linking import cover, link, require_same_keys
 from envdiff.evaluate.tables import make_table
 from envdiff.evaluate.tiles import make_tile, write_tile
+from envdiff.evaluate.wide import unpivot
 from envdiff.fitting.context import Context
 from envdiff.fitting.fit import fit
 from envdiff.fitting.problem import Problem
@@ -84,6 +87,9 @@ class Script(Columns):
         for variable, column in zip(statement.targets, columns, strict=True):
             self.store.assign(variable, column)
         return None
+
+    def _compute(self, expression: tree.Expression) -> Column:
+        return unpivot(self, expression) if isinstance(expression, tree.Unpivot) else super()._compute(expression)
 
     def _filter(self, statement: tree.Filter) -> None:
         store, count = self.store, len(self.store.filters)

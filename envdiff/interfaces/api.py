@@ -12,16 +12,19 @@ from typing import Any, TypedDict, Unpack
 from envdiff.base.errors import EnvdiffError, Source
 from envdiff.base.fits import Epoch, Progress
 from envdiff.check import tree
+from envdiff.check.exports import exports_of
 from envdiff.check.scope import Schema
 from envdiff.check.script import check as check_script
 from envdiff.evaluate.script import Script
 from envdiff.fitting.context import Context
 from envdiff.interfaces.outputs import Explanation
-from envdiff.interfaces.result import Result
+from envdiff.interfaces.result import NO_EXPORTS, Result
 from envdiff.interfaces.scripts import ModuleFiles, read_script
 from envdiff.syntax.parser import parse, source_of
 from envdiff.tables.store import Store
 from envdiff.tape.engines import ENGINES
+
+_IN_PARTS = "A model is made from one whole script, but this entry builds on earlier ones. Run them as one script."
 
 
 class Settings(TypedDict, total=False):
@@ -36,7 +39,7 @@ class Settings(TypedDict, total=False):
     progress: Callable[[Progress], object] | None
 
 
-def _context(settings: Settings, folder: Path, runs: int = 1) -> Context:
+def context_of(settings: Settings, folder: Path, runs: int = 1) -> Context:
     for name in settings.keys() - Settings.__annotations__.keys():
         raise TypeError(f"unexpected keyword {name!r}; the keywords are {', '.join(Settings.__annotations__)}")
     engine, threads = settings.get("engine", "auto"), settings.get("threads")
@@ -73,6 +76,13 @@ class Program:
         """Raises the first mistake that can be found without reading data or running anything."""
         self._checked(Schema(), Settings(inputs=inputs, data=data))
 
+    def check_model(self, inputs: Mapping[str, Any] | None = None, data: str | os.PathLike[str] | None = None) -> None:
+        """Likewise, and raises what would keep a run from giving a model."""
+        from envdiff.evaluate.stored.plan import Plan
+
+        if not Plan(self._checked(Schema(), Settings(inputs=inputs, data=data))[0]).exports:
+            raise EnvdiffError(NO_EXPORTS)
+
     def _checked(
         self, schema: Schema, settings: Settings, is_interactive: bool = False
     ) -> tuple[tree.Block, dict[str, str]]:
@@ -86,14 +96,23 @@ class Program:
         from envdiff.interfaces.explaining import explain_block
 
         checked = self._checked(Schema(), settings)[0]
-        return explain_block(checked, Store(), _context(settings, self.folder), block, line)
+        return explain_block(checked, Store(), context_of(settings, self.folder), block, line)
 
     def _run(self, schema: Schema, store: Store, settings: Settings, is_interactive: bool) -> Result:
-        context = _context(settings, self.folder, next(self._runs))
-        checked, _ = self._checked(schema, settings, is_interactive)
-        script = Script(store, context)
+        context = context_of(settings, self.folder, next(self._runs))
+        settings = {**settings, "inputs": (inputs := _bound(settings.get("inputs")))}
+        is_whole = len(schema.tables) == 1 and not (schema.variables or schema.functions)
+        checked, modules = self._checked(schema, settings, is_interactive)
+        if not (exports_of(checked) and is_whole):
+            script = Script(store, context)
+            files = script.run_to_end(checked)
+            return Result(schema, store, script.outputs, files, None if is_whole else EnvdiffError(_IN_PARTS))
+        from envdiff.evaluate.stored.keeping import Keeping
+
+        script = Keeping(store, context, checked)
         files = script.run_to_end(checked)
-        return Result(schema, store, script.outputs, files)
+        model = script.contents(self.source, self._statements, modules, inputs)
+        return Result(schema, store, script.outputs, files, model)
 
 
 class Session:
@@ -125,7 +144,7 @@ class Session:
             raise EnvdiffError("There is no `autodiff` block to explain yet.")
         program, schema, store, settings = self._last_fit
         checked = program._checked(schema.copy(), settings, is_interactive=True)[0]
-        return explain_block(checked, store.copy(), _context(settings, program.folder), None, line)
+        return explain_block(checked, store.copy(), context_of(settings, program.folder), None, line)
 
 
 def compile(source: str, name: str = "<script>") -> Program:

@@ -27,11 +27,13 @@ _COMMANDS = {
     "run": "run a script (the default when FILE is given)",
     "check": "look for mistakes in scripts, without running them or reading data",
     "explain": "show one step of an autodiff block, with each value and gradient",
+    "predict": "compute a stored model's exports on new data",
     "repl": "type statements at a prompt (the default without FILE)",
 }
 _USAGE = """envdiff [run] FILE [options]
        envdiff check FILE... [--set NAME=VALUE]
        envdiff explain FILE [--block N] [--line N] [--dot] [options]
+       envdiff predict MODEL [--data DIR] [--out FILE] [--table NAME]
        envdiff [repl [FILE]] [options]"""
 
 
@@ -40,7 +42,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         try:
             options = _parse(list(sys.argv[1:] if arguments is None else arguments))
-            return {"run": _run, "check": _check, "explain": _explain, "repl": _repl}[options.command](options, screen)
+            commands = {"run": _run, "check": _check, "explain": _explain, "predict": _predict, "repl": _repl}
+            return commands[options.command](options, screen)
         finally:
             sys.stdout.flush()
     except EnvdiffError as error:
@@ -66,12 +69,16 @@ def _parse(arguments: list[str]) -> argparse.Namespace:
         arguments.remove(first)
         return _parse([first, *arguments])
     if unknown:
-        known = re.findall(r"--\w+", parser.format_help())
+        known = re.findall(r"--\w[\w-]*", parser.format_help())
         hint = suggest(unknown[0].partition("=")[0], known) if unknown[0].startswith("--") else ""
         parser.error(f"unknown option {unknown[0]}.{hint}")
     if command is None and first.isalpha() and not os.path.exists(first) and (hint := suggest(first, _COMMANDS)):
         parser.error(f"there is no command or file `{first}`.{hint}")
-    options.command = command or ("run" if options.files or options.html or options.format else "repl")
+    options.command = command or (
+        "run" if options.files or options.html or options.format or options.save_model else "repl"
+    )
+    if options.command == "predict" and not options.files:
+        parser.error("give the file of a MODEL, which `envdiff FILE --save-model MODEL` makes")
     if options.command != "repl" and not options.files:
         if sys.stdin.isatty():
             parser.error("give a FILE, or pipe a script in")
@@ -85,7 +92,7 @@ def _parser(command: str | None) -> argparse.ArgumentParser:
     """Without a command, that of `run`, whose help also lists the others."""
     listed = "\n".join(f"  {name:9} {purpose}" for name, purpose in _COMMANDS.items())
     overview = f"Fit custom models to relational data, in the Envision language.\n\ncommands:\n{listed}"
-    files = {"check": "FILE...", "repl": "[FILE]"}.get(command or "", "FILE")
+    files = {"check": "FILE...", "repl": "[FILE]", "predict": "MODEL"}.get(command or "", "FILE")
     parser = argparse.ArgumentParser(
         prog="envdiff",
         usage=f"envdiff {command} {files} [options]" if command else _USAGE,
@@ -95,23 +102,28 @@ def _parser(command: str | None) -> argparse.ArgumentParser:
         allow_abbrev=False,
     )
     add = parser.add_argument
-    add("files", nargs="*", metavar="FILE", help="a script, or - for standard input")
+    if command == "predict":
+        add("files", nargs="*", metavar="MODEL", help="a file that --save-model or Model.save wrote")
+    else:
+        add("files", nargs="*", metavar="FILE", help="a script, or - for standard input")
     add("--version", action="version", version=f"envdiff {__version__}")
     purpose = "give a scalar this value, in place of its first assignment; may be repeated"
     add("--set", type=_assignment, action="append", default=[], metavar="NAME=VALUE", help=purpose)
     if command != "check":
-        add(
-            "--data",
-            type=_folder,
-            metavar="DIR",
-            help="where files are read and written (default: the script's folder)",
-        )
-        add("--seed", type=_whole(0), default=0, metavar="N", help="the seed of draws and shuffles (default: 0)")
+        purpose = "where files are read and written (default: the script's folder)"
+        purpose = "where the new data is (default: the current folder)" if command == "predict" else purpose
+        add("--data", type=_folder, metavar="DIR", help=purpose)
+        if command != "predict":
+            add("--seed", type=_whole(0), default=0, metavar="N", help="the seed of draws and shuffles (default: 0)")
         add("--engine", choices=ENGINES, default="auto", help="what runs the fits (default: auto, by their size)")
         add("--threads", type=_whole(1), metavar="N", help="the most threads to use (default: one per core)")
     if command in (None, "run"):
         add("--format", choices=("text", "json", "csv"), help="of standard output (default: text)")
         add("--html", type=Path, metavar="FILE", help="also write the tiles and fits as one self-contained page")
+        add("--save-model", type=Path, metavar="FILE", help="also store the fitted model, for `envdiff predict`")
+    if command == "predict":
+        add("--out", type=Path, metavar="FILE", help="a .csv, .parquet or .xlsx file (default: CSV on standard output)")
+        add("--table", metavar="NAME", help="which table to write, if the model exports to several")
     if command == "explain":
         add("--block", type=_whole(1), default=1, metavar="N", help="which autodiff block (default: 1)")
         add("--line", type=_whole(1), default=1, metavar="N", help="which line of the block's table (default: 1)")
@@ -174,9 +186,13 @@ def _warn_of_unused(options: argparse.Namespace, programs: Sequence[api.Program]
 def _run(options: argparse.Namespace, screen: Screen) -> int:
     program = _load(options.files[0])
     _warn_of_unused(options, [program], screen)
+    if options.save_model:
+        _require_model(program, options)
     with _page_file(options.html) if options.html else nullcontext([]) as pieces:
         with screen.progress() as progress:
             result = program.run(**_settings(options) | {"progress": progress})
+        if options.save_model:
+            result.model().save(options.save_model)
         if options.html:
             from envdiff.display.page import page
 
@@ -185,8 +201,24 @@ def _run(options: argparse.Namespace, screen: Screen) -> int:
         _write_data(result, options.format, screen)
     else:
         screen.show(result)
-    if options.html:
-        screen.tell(f"Wrote {options.html}")
+    for path in filter(None, (options.html, options.save_model)):
+        screen.tell(f"Wrote {path}")
+    return 0
+
+
+def _require_model(program: api.Program, options: argparse.Namespace) -> None:
+    """Finds now what would otherwise stop the model only after the fit."""
+    from envdiff.interfaces.model import require_place
+
+    require_place(options.save_model)
+    program.check_model(_inputs(options), options.data)
+
+
+def _predict(options: argparse.Namespace, screen: Screen) -> int:
+    from envdiff.interfaces.scoring import score_files
+
+    settings = api.Settings(inputs=_inputs(options), engine=options.engine, threads=options.threads)
+    score_files(options.files[0], settings | {"data": options.data or "."}, options.table, options.out, screen)
     return 0
 
 

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from envdiff.base import fits, tiles
-from envdiff.base.errors import suggest
+from envdiff.base.errors import EnvdiffError, suggest
 from envdiff.base.tiles import TileItem
 from envdiff.base.values import Array, Column
 from envdiff.check.scope import Schema
@@ -17,6 +17,15 @@ from envdiff.data.exchange.borrowing import give_back
 from envdiff.interfaces.outputs import Fit, Tile, html_of, printable
 from envdiff.tables.schema import SCALAR, Table, Variable
 from envdiff.tables.store import Store
+
+if TYPE_CHECKING:
+    from envdiff.base.models import Contents
+    from envdiff.interfaces.model import Model
+
+NO_EXPORTS = (
+    "A model computes the exports of a script, and this one has none. In the `autodiff` block, name what to predict: "
+    "`export T.Fitted = …`."
+)
 
 
 class ResultTable(dict[str, Array]):
@@ -68,9 +77,14 @@ class Result(Mapping[str, Any]):
     """The variables of a script, by names such as `"base"` or `"Stores.Lift"`, with its tiles and fits."""
 
     def __init__(
-        self, schema: Schema, store: Store, outputs: Sequence[tiles.Tile | fits.Fit], files: Sequence[Path]
+        self,
+        schema: Schema,
+        store: Store,
+        outputs: Sequence[tiles.Tile | fits.Fit],
+        files: Sequence[Path],
+        model: Contents | EnvdiffError | None = None,
     ) -> None:
-        self._schema, self._store = schema, store
+        self._schema, self._store, self._model = schema, store, model
         self.outputs = [printable(output) for output in give_back(store, outputs)]
         self.tiles = [output for output in self.outputs if isinstance(output, Tile)]
         self.fits = [output for output in self.outputs if isinstance(output, Fit)]
@@ -120,6 +134,16 @@ class Result(Mapping[str, Any]):
             raise KeyError(f"The script has no table `{name}`.{hint}")
         columns = {header: self._column(table, each) for header, each in self._listed(table).items()}
         return ResultTable(table.name, {header: self._store.full(each, table) for header, each in columns.items()})
+
+    def model(self) -> Model:
+        """What computes the script's exports on new data, without fitting."""
+        from envdiff.interfaces.model import Model
+
+        if self._model is None:
+            raise EnvdiffError(NO_EXPORTS)
+        if isinstance(self._model, EnvdiffError):
+            raise EnvdiffError(self._model.message, self._model.span)
+        return Model(self._model)
 
     def _place(self, name: str) -> tuple[Table | None, str]:
         table_name, dot, key = name.lower().partition(".")
