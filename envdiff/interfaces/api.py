@@ -20,6 +20,7 @@ from envdiff.fitting.context import Context
 from envdiff.interfaces.outputs import Explanation
 from envdiff.interfaces.result import NO_EXPORTS, Result
 from envdiff.interfaces.scripts import ModuleFiles, read_script
+from envdiff.syntax import ast
 from envdiff.syntax.parser import parse, source_of
 from envdiff.tables.store import Store
 from envdiff.tape.engines import ENGINES
@@ -68,6 +69,12 @@ class Program:
     def __init__(self, source: Source, folder: Path | None = None) -> None:
         self.source, self.folder, self._is_a_file = source, folder or Path(), folder is not None
         self._statements, self._runs = parse(source), itertools.count(1)
+
+    @property
+    def names(self) -> dict[str, str]:
+        """Of the variables and columns that the script mentions: in lower case, and as written."""
+        nodes = ast.nodes_of(self._statements)
+        return {node.name.key: node.name.text for node in nodes if isinstance(node, ast.Reference)}
 
     def run(self, **settings: Unpack[Settings]) -> Result:
         return self._run(Schema(), Store(), settings, is_interactive=False)

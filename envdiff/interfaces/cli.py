@@ -18,8 +18,6 @@ from envdiff.data.exchange import inputs
 from envdiff.interfaces import api
 from envdiff.interfaces.repl.screen import Screen, whole_file
 from envdiff.interfaces.result import Result
-from envdiff.syntax import ast
-from envdiff.syntax.parser import parse
 from envdiff.tape.engines import ENGINES
 
 FAULT, INTERRUPTED, CLOSED_PIPE = 1, 130, 141  # argparse exits with 2; the last two are 128 + the signal
@@ -176,8 +174,7 @@ def _load(file: str) -> api.Program:
 def _warn_of_unused(options: argparse.Namespace, programs: Sequence[api.Program], screen: Screen) -> None:
     if not options.set:
         return
-    nodes = (node for program in programs for node in ast.nodes_of(parse(program.source)))
-    names = {node.name.key: node.name.text for node in nodes if isinstance(node, ast.Reference)}
+    names = {key: name for program in programs for key, name in program.names.items()}
     for name in _inputs(options) or ():
         if name.lower() not in names:
             screen.warn(f"`--set {name}` has no effect: the script never uses it.{suggest(name, names.values())}")

@@ -118,6 +118,9 @@ class Model:
         scores = self.scores(Settings(inputs=inputs, data=data, engine=engine, threads=threads))
         for message in scores.warnings:
             warnings.warn(message, stacklevel=2)
+        return self.result_of(scores)
+
+    def result_of(self, scores: Scores) -> Result:
         shown = self._shown if scores.plan is self._plan else _only_exports(scores.schema, scores.plan)
         wanted = {*scores.plan.exports, *(key for table in scores.plan.tables for key in table.key)}
         scores.store.columns = {each: column for each, column in scores.store.columns.items() if each in wanted}
