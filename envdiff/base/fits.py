@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, Protocol
 
+from envdiff.base.errors import EnvdiffError
 from envdiff.base.values import Array
 
 FindingKind = Literal[
@@ -24,6 +25,10 @@ class Finding(NamedTuple):
 class Estimate(NamedTuple):
     value: float
     standard_error: float | None  # None where it is undefined, or would take long to compute
+
+
+class Uncertainty(Protocol):
+    def covariance(self, names: Sequence[str]) -> Array: ...
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -47,10 +52,21 @@ class Fit:
     estimates: Mapping[str, Estimate] = field(default_factory=dict)  # the scalar parameters of a fit to the minimum
     errors: Literal["likelihood", "robust", "cluster"] | None = None  # the kind of their standard errors
     log_likelihood: float | None = None  # if the loss is a negated one
+    untouched_entries: Mapping[str, Array] = field(default_factory=dict)  # masks, for the parameters that have any
+    epochs_done: int | None = None  # by default, one for each point of the curves
+    stride: int = 1  # the epochs whose mean one point of a very long curve is
+    counts_rounds: bool = False  # the points are the rounds of an Adam that chooses its own steps
+    uncertainty: Uncertainty | None = None
+
+    def covariance(self, names: Sequence[str]) -> Array:
+        """Of the entries of these parameters, in that order. An entry that has no standard error gets NaN."""
+        if self.uncertainty is None:
+            raise EnvdiffError("Only a fit that reached its minimum has a covariance. Drop any step options.")
+        return self.uncertainty.covariance(names)
 
     @property
     def epochs(self) -> int:
-        return len(self.loss)
+        return len(self.loss) if self.epochs_done is None else self.epochs_done
 
     @property
     def warnings(self) -> list[str]:

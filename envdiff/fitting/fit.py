@@ -20,8 +20,10 @@ from envdiff.tables.schema import SCALAR, Variable
 def fit(problem: Problem) -> tuple[Fit, dict[Variable, Column]]:
     started = time.perf_counter()
     step = record_step(problem, [parameter.start for parameter in problem.parameters])[0]
-    outcome = _by_its_method(problem, step)
+    return concluded(problem, _by_its_method(problem, step), started)
 
+
+def concluded(problem: Problem, outcome: Outcome, started: float) -> tuple[Fit, dict[Variable, Column]]:
     columns = {}
     for parameter, values in zip(problem.parameters, outcome.values, strict=True):
         if not np.isfinite(values).all():
@@ -30,7 +32,12 @@ def fit(problem: Problem) -> tuple[Fit, dict[Variable, Column]]:
         columns[parameter.variable] = Column(
             Type.NUMBER, values.reshape(()) if parameter.variable.table is SCALAR else values
         )
-    return _record(problem, outcome, time.perf_counter() - started), columns
+    record = _record(problem, outcome, time.perf_counter() - started)
+    if outcome.method in ("newton", "lbfgs"):
+        from envdiff.fitting.inference.summary import with_errors
+
+        record = with_errors(record, problem, outcome)
+    return record, columns
 
 
 def _by_its_method(problem: Problem, step: Step) -> Outcome:
@@ -40,6 +47,10 @@ def _by_its_method(problem: Problem, step: Step) -> Outcome:
         return gradient(problem, step)
     if options.takes_steps:
         return _checked(problem, step, descend(problem, step))
+    if any(each.law for each in problem.block.parameters):
+        from envdiff.fitting.inference.laplace import integrate
+
+        return integrate(problem)
     penalty = record_penalty(problem)
     if not (inexact := find_inexact(step) or (penalty and find_inexact(penalty))):
         from envdiff.fitting.minimum.method import to_minimum
@@ -81,7 +92,7 @@ def _record(problem: Problem, outcome: Outcome, seconds: float) -> Fit:
     findings = []
     if history.was_stopped:
         findings.append(Finding("stopped", f"The callback stopped the fit after epoch {history.done:,}."))
-    findings += [*outcome.findings, *about_validation(means[:, 0], np.array(history.validation_loss))]
+    findings += [*outcome.findings, *about_validation(means[:, 0], history.validation_loss, history.stride)]
     metrics = dict(zip(block.metrics, means.T[1:], strict=True))
     findings += about_metrics(metrics)
 
@@ -100,6 +111,7 @@ def _record(problem: Problem, outcome: Outcome, seconds: float) -> Fit:
             )
             untouched[name] = int((~touched[shown]).sum()) if outcome.is_used[number] else 0
     on_bound, untouched = ({name: count for name, count in each.items() if count} for each in (on_bound, untouched))
+    masks = zip(problem.parameters, outcome.touched or (), strict=False)
     return Fit(
         table=block.table.name,
         line=block.span.line,
@@ -109,10 +121,14 @@ def _record(problem: Problem, outcome: Outcome, seconds: float) -> Fit:
         validation_lines=len(problem.validation),
         seconds=seconds,
         loss=means[:, 0],
-        validation_loss=np.array(history.validation_loss),
+        validation_loss=history.validation_loss,
         metrics=metrics,
         converged=outcome.converged,
         on_bound=on_bound,
         untouched=untouched,
+        epochs_done=history.done,
+        stride=history.stride,
+        counts_rounds=history.counts_rounds,
+        untouched_entries={str(each.variable): ~touched for each, touched in masks if not touched.all()},
         findings=(*findings, *about_entries(on_bound, untouched, sizes)),
     )

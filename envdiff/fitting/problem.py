@@ -17,6 +17,7 @@ from envdiff.tables.store import Store
 
 if TYPE_CHECKING:
     from envdiff.fitting.history import History
+    from envdiff.fitting.inference.uncertainty import Uncertainty
     from envdiff.fitting.minimum.method import Minimum
 
 
@@ -41,6 +42,7 @@ class Problem(NamedTuple):
     parameters: list[Parameter]
     training: Array | None  # None: all lines
     validation: Array
+    clusters: Array | None = None  # for each line of the table, the number of its key after `cluster:`
 
     @property
     def training_count(self) -> int:
@@ -64,3 +66,4 @@ class Outcome(NamedTuple):
     findings: tuple[Finding, ...] = ()
     jitter: float = 0  # an entry this close to a bound is held by it
     minimum: Minimum | None = None  # of a fit to the minimum that ran to its end
+    uncertainty: Uncertainty | None = None  # in its place, with random effects

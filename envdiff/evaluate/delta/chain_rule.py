@@ -6,19 +6,19 @@ tables stay with the evaluator, and those of calculus with the tape.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from envdiff.base.errors import EnvdiffError, Span
-from envdiff.base.values import Array, Column, Type
+from envdiff.base.values import Array, Column, Type, zero
 from envdiff.check import tree
 from envdiff.check.scope import constant
 from envdiff.evaluate.columns import Columns
 from envdiff.evaluate.delta.jacobians import Jacobian, Term, added, picking
 from envdiff.evaluate.delta.provenance import Assigned, Fitted, Note, Untraceable, variables_in
 from envdiff.evaluate.delta.recurrences import by_forward_mode
-from envdiff.evaluate.delta.slopes import gradient_of_total
+from envdiff.evaluate.delta.slopes import Directional, directional, gradient_of_total
 from envdiff.evaluate.demand import Demand
 from envdiff.fitting.context import Context
 from envdiff.library.blame import excerpt
@@ -30,6 +30,7 @@ from envdiff.tables.store import Store
 from envdiff.tape.primitives import chain
 
 _PICKERS = {"first": "first", "last": "last", "same": "first", "single": "first", "whichever": "whichever"}
+_SECONDS_PER_LINE_OF_A_WINDOW = 2e-7
 _DEVIATIONS = ("stdev", "stdevp")
 
 
@@ -173,6 +174,8 @@ class ChainRule:
 
         def on_operands(node: tree.Expression, is_whole: bool = False) -> tree.Expression:
             varies = is_whole or self._varies(node)
+            if varies and node.type not in (Type.NUMBER, Type.BOOLEAN):
+                raise self._refusal(node, f"it is a {node.type} that depends on the fit")
             match node:
                 case tree.Constant() | tree.Previous():
                     return node
@@ -182,8 +185,6 @@ class ChainRule:
                 case tree.Chain() if varies:
                     steps = tuple(on_operands(step, is_whole=True) for step in node.steps)
                     return node._replace(tables=(lines,), first=on_operands(node.first), steps=steps)  # type: ignore[arg-type]
-            if not (node.type is Type.BOOLEAN or node.type is Type.NUMBER) and varies:
-                raise self._refusal(node, f"it is a {node.type} that depends on the fit")
             column = self._column(node, table)
             own = SCALAR if column.is_scalar and not varies else lines
             read = _stand_in(store, own, column if own is SCALAR else store.full(column, lines), node.span)
@@ -208,7 +209,8 @@ class ChainRule:
 
     def _of_aggregate(self, node: tree.Aggregate, table: Table, weights: Array) -> Iterator[Term]:
         name, source = node.aggregator.name, node.source
-        if not (node.aggregator.in_blocks or name in _PICKERS or (name in _DEVIATIONS and not node.runs)):
+        is_smooth = node.aggregator.in_blocks or name in _PICKERS or (name in _DEVIATIONS and not node.runs)
+        if node.process or node.further or not is_smooth:
             raise self._refusal(node, f"`{name}` has no derivative")
         picker = AGGREGATORS[_PICKERS.get(name, "min")]._replace(fewest_lines=node.aggregator.fewest_lines)
         numbers = tree.Read(node.span, Type.NUMBER, () if source is SCALAR else (source,), _line_numbers(source))
@@ -217,6 +219,9 @@ class ChainRule:
         yield from self._terms(node.default, table, np.where(members < 0, weights, 0))
         weights = np.where(members < 0, 0, weights)
         if not weights.any():
+            return
+        if node.window:
+            yield Term(self._of_window(node, table), np.arange(len(weights)), weights)
             return
         jacobian = self.jacobian(node.value, source)
         if name in _PICKERS:
@@ -248,8 +253,11 @@ class ChainRule:
         store.add_table(totals, groups.max() + 1)
         store.add_table(lines, len(values))
         store.link(lines, totals, members)
-        read, zero = _stand_in(store, lines, Column(Type.NUMBER, values), node.span), constant(node.span, node.type, 0)
-        plain = tree.Aggregate(node.span, node.type, (totals,), node.aggregator, read, lines, totals, zero)
+        read, default = (
+            _stand_in(store, lines, Column(Type.NUMBER, values), node.span),
+            constant(node.span, node.type, 0),
+        )
+        plain = tree.Aggregate(node.span, node.type, (totals,), node.aggregator, read, lines, totals, default)
         [slopes[counts]] = gradient_of_total(store, self.context, plain, totals, [read.variable])
         return groups, slopes
 
@@ -263,7 +271,8 @@ class ChainRule:
         value, by, order = computed(node.value), tuple(map(computed, node.by)), tuple(map(computed, node.order))
         default, when = constant(node.span, node.type, 0), node.when and computed(node.when)
         plain = node._replace(tables=(source,), value=value, by=by, order=order, when=when, default=default)
-        return by_forward_mode(store, self.context, plain, 0, source, {value.variable: jacobian}, self.span)
+        changes = directional(store, self.context, plain, 0, source, [value.variable])
+        return by_forward_mode(store, changes, source, {value.variable: jacobian}, self.span)
 
     def _of_each(self, each: tree.Each, table: Table, result: int) -> Jacobian:
         read = [variable for variable in self.store.provenance if variable in variables_in(each)]
@@ -271,4 +280,21 @@ class ChainRule:
             raise self._refusal(each, f"`{variable}` is a {variable.type} that depends on the fit")
         self._require_true_slopes(each)
         inputs = {variable: self._of_variable(variable) for variable in read if variable.type is Type.NUMBER}
-        return by_forward_mode(self.store, self.context, each, result, table, inputs, self.span)
+        changes = directional(self.store, self.context, each, result, table, list(inputs))
+        return by_forward_mode(self.store, changes, table, inputs, self.span)
+
+    def _of_window(self, node: tree.Aggregate, table: Table) -> Jacobian:
+        """A sum and a mean are linear, so each is its own derivative."""
+        if node.aggregator.name not in ("sum", "avg"):
+            raise self._refusal(node, "of the windows, it knows only `sum` and `avg`")
+        rule = ChainRule(self.store.copy(), self.context, self.known, self.span)
+        read = _stand_in(rule.store, node.source, zero(Type.NUMBER), node.span)
+        linear = node._replace(value=read, default=constant(node.span, Type.NUMBER, 0))
+
+        def along(changes: Sequence[Array]) -> Array:
+            rule.store.columns[read.variable] = Column(Type.NUMBER, changes[0])
+            return rule._vector(linear, table)
+
+        changes = Directional(along, _SECONDS_PER_LINE_OF_A_WINDOW * self.store.sizes[node.source])
+        inputs = {read.variable: self.jacobian(node.value, node.source)}
+        return by_forward_mode(self.store, changes, table, inputs, self.span)

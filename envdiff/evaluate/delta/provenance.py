@@ -14,7 +14,6 @@ from typing import Any
 from envdiff.base.fits import Fit
 from envdiff.base.values import Array
 from envdiff.check import tree
-from envdiff.syntax.ast import nodes_of
 from envdiff.tables.schema import Variable
 from envdiff.tables.store import Store
 
@@ -64,8 +63,14 @@ class Provenance(dict[Variable, Note]):
 
 
 def variables_in(node: object) -> set[Variable]:
-    reads = {each.variable for each in nodes_of(node) if isinstance(each, tree.Read | tree.Lookup)}
-    return reads.union(*(each.keeps for each in nodes_of(node) if isinstance(each, tree.Each)))
+    """A function's body sees only its arguments, so it is left out."""
+    found, pending = set(), [node.value if isinstance(node, tree.Assign) else node]
+    while pending:
+        if isinstance(each := pending.pop(), Variable):
+            found.add(each)
+        elif isinstance(each, tuple) and not isinstance(each, tree.UserFunction):
+            pending += each
+    return found
 
 
 @contextmanager
@@ -77,37 +82,44 @@ def traced(store: Store, statement: tree.Statement, outputs: Sequence[object]) -
     before = store.copy()
     yield
     changed = [each for each, column in store.columns.items() if column is not before.columns.get(each)]
-    origins = _origins(statement, changed, before, outputs) if changed else {}
-    notes = Provenance({each: note for each, note in before.provenance.items() if each in store.columns})
-    for variable in changed:
-        origin, kept, earlier = origins.get(variable), store.kept(variable.table), notes.pop(variable, None)
+    store.provenance = Provenance({each: note for each, note in store.provenance.items() if each in store.columns})
+    if not isinstance(statement, tree.Fit):
+        _note(store, changed, _origin(statement, before) if changed else None, statement.span.line)
+        return
+    parameters = [each.variable for each in statement.parameters]
+    ends = itertools.accumulate((before.sizes[each.table] for each in parameters), initial=0)
+    entries = dict(zip(parameters, itertools.starmap(range, itertools.pairwise(ends)), strict=True))
+    fit = next(each for each in reversed(outputs) if isinstance(each, Fit))
+    _note(store, parameters, Fitted(fit, entries), statement.span.line)
+    before.columns |= {each: store.columns[each] for each in parameters}  # as the exports found them
+    before.provenance = store.provenance
+    for export in statement.exports:
+        _note(store, export.targets, _origin(export, before), statement.span.line)
+
+
+def _note(
+    store: Store, variables: Sequence[Variable], origin: Fitted | Assigned | Untraceable | None, line: int
+) -> None:
+    notes = Provenance(store.provenance)
+    for variable in variables:
+        kept, earlier = store.kept(variable.table), notes.pop(variable, None)
         note = Note(variable, origin, kept, None if kept is None else earlier)
         if origin or note.earlier:
-            notes[variable] = _measured(note, store.sizes[variable.table], statement.span.line)
+            notes[variable] = _measured(note, store.sizes[variable.table], line)
     store.provenance = notes
 
 
-def _origins(
-    statement: tree.Statement, changed: list[Variable], before: Store, outputs: Sequence[object]
-) -> dict[Variable, Fitted | Assigned | Untraceable]:
-    line = statement.span.line
-    if isinstance(statement, tree.Fit):
-        parameters = [each.variable for each in statement.parameters]
-        ends = itertools.accumulate((before.sizes[each.table] for each in parameters), initial=0)
-        entries = dict(zip(parameters, itertools.starmap(range, itertools.pairwise(ends)), strict=True))
-        fitted = Fitted(next(each for each in reversed(outputs) if isinstance(each, Fit)), entries)
-        exported = Untraceable(f"it is exported by the block on line {line}. Compute it again after that block")
-        return {each: fitted if each in entries else exported for each in changed}
+def _origin(statement: tree.Statement, before: Store) -> Assigned | Untraceable | None:
     read = variables_in(statement)
-    inputs = Provenance({each: before.provenance[each] for each in read if each in before.provenance})
+    inputs = Provenance({each: note for each, note in before.provenance.items() if each in read})
     if not inputs:
-        return {}
+        return None
     if not isinstance(statement, tree.Assign):
-        reason = f"line {line} makes it from fitted values, and only an assignment passes derivatives on"
-        return dict.fromkeys(changed, Untraceable(reason))
+        line = statement.span.line
+        return Untraceable(f"line {line} makes it from fitted values, and only an assignment passes derivatives on")
     needed = read.union(*(table.key for table in before.sizes))
     columns = {each: column for each, column in before.columns.items() if each in needed or column.is_scalar}
-    return dict.fromkeys(changed, Assigned(statement, replace(before, columns=columns, provenance=inputs)))
+    return Assigned(statement, replace(before, columns=columns, provenance=inputs))
 
 
 def _measured(note: Note, size: int, line: int) -> Note:

@@ -1,4 +1,4 @@
-"""The Jacobian of an `each` or of a running aggregate, in which one line's result feeds the next."""
+"""The Jacobian of an `each`, a running aggregate or a window, in which a line has a part in many results."""
 
 from __future__ import annotations
 
@@ -10,11 +10,9 @@ from scipy import sparse
 from envdiff.base import limits
 from envdiff.base.errors import EnvdiffError, Span
 from envdiff.base.values import Array
-from envdiff.check import tree
 from envdiff.evaluate.delta.jacobians import Jacobian, Totals
 from envdiff.evaluate.delta.provenance import Fitted
 from envdiff.evaluate.delta.slopes import Directional
-from envdiff.fitting.context import Context
 from envdiff.tables.schema import Table, Variable
 from envdiff.tables.store import Store
 from envdiff.tape.hashing import branch, uniform
@@ -25,26 +23,18 @@ _AGREEMENT = 1e-10  # of two passes that differ by rounding only
 
 
 def by_forward_mode(
-    store: Store,
-    context: Context,
-    node: tree.Expression,
-    result: int,
-    table: Table,
-    inputs: dict[Variable, Jacobian],
-    span: Span,
+    store: Store, directional: Directional, table: Table, inputs: dict[Variable, Jacobian], span: Span
 ) -> Jacobian:
     """One pass for each entry; or two for a whole parameter, if each line depends on its own entry of it alone."""
     used: dict[Fitted | Totals, Array] = {}
     for source, matrix in (pair for jacobian in inputs.values() for pair in jacobian.items()):
         used.setdefault(source, np.zeros(matrix.shape[1], bool))[matrix.indices] = True
-    passes = min(sum(int(each.sum()) for each in used.values()), store.sizes[table])
-    directional = Directional(store, context, node, result, table, list(inputs), passes)
 
     def pieces(source: Fitted | Totals, left: Array) -> Iterator[tuple[Array, Array]]:
         """Slopes on all lines, and the entry that each is in."""
 
         def along(direction: Array) -> Array:
-            return directional([each[source] @ direction for each in padded])
+            return directional.along([each[source] @ direction for each in padded])
 
         padded = [{source: sparse.csr_array((store.sizes[each.table], len(left)))} | inputs[each] for each in inputs]
         for variable, entries in source.entries.items() if isinstance(source, Fitted) else ():
@@ -55,8 +45,8 @@ def by_forward_mode(
                     left[own] = False
                     yield slopes, columns
         if left.sum() * directional.seconds > _MOST_SECONDS:
-            message = f"`stderr` would have to run line {node.span.line} again for each of {left.sum():,} entries"
-            raise EnvdiffError(f"{message}, which would take too long. Ask for it on fewer lines or entries.", span)
+            message = f"`stderr` would have to repeat an `each`, a scan, a window or an export for {left.sum():,}"
+            raise EnvdiffError(f"{message} entries, which would take too long. Use a plain assignment.", span)
         for entry in np.flatnonzero(left):
             yield along(1.0 * (np.arange(len(left)) == entry)), np.full(store.sizes[table], entry)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -22,6 +23,8 @@ from envdiff.tape.forward import direction_for, with_tangents
 from envdiff.tape.nodes import Tape
 from envdiff.tape.precompute import precompute
 from envdiff.tape.reverse import differentiate
+
+_USUAL_PASSES = 100  # of forward mode, for the choice of engine
 
 
 def _recorder(store: Store, inputs: Sequence[Variable]) -> Recorder:
@@ -61,35 +64,30 @@ def gradient_of_total(
     return [slopes[recorder.parameters[each]][: store.sizes[each.table]] for each in inputs]
 
 
-class Directional:
-    """How one result changes on each line of its table, as the inputs change together."""
+class Directional(NamedTuple):
+    along: Callable[[Sequence[Array]], Array]  # how a result changes on each line, as the inputs change together
+    seconds: float  # of one call
 
-    def __init__(
-        self,
-        store: Store,
-        context: Context,
-        expression: tree.Expression,
-        result: int,  # among the parts of a tuple, then the kept variables
-        table: Table,
-        inputs: Sequence[Variable],
-        runs: int,
-    ) -> None:
-        recorder = _recorder(store, inputs)
-        builder, values = recorder.builder, recorder.several(expression)
-        values += [recorder.locals[kept] for kept in getattr(expression, "keeps", ())]
-        output = builder.arrays.state("result", np.zeros(store.sizes[table]))
-        with recorder.loops.over([table]) as place:
-            builder.store(output, place.line(table), as_number(at(values[result], place)))
-        direction = direction_for(*recorder.parameters.values(), output)
-        tape = with_tangents(builder.finish(), [direction])
-        tangents = {tangent: np.zeros_like(builder.arrays[buffer]) for buffer, tangent in direction.items()}
-        *self._inputs, output_tangent = tangents.values()
-        self._output = output_tangent[: store.sizes[table]]
-        self._run = _runner(tape, Arrays(builder.arrays | tangents), context, runs)
-        self.seconds = native_seconds(tape.root)
 
-    def __call__(self, changes: Sequence[Array]) -> Array:
-        for tangent, change in zip(self._inputs, changes, strict=True):
+def directional(
+    store: Store, context: Context, node: tree.Expression, result: int, table: Table, inputs: Sequence[Variable]
+) -> Directional:
+    """`result` counts among the parts of a tuple, then the kept variables."""
+    recorder = _recorder(store, inputs)
+    builder, values = recorder.builder, recorder.several(node)
+    values += [recorder.locals[kept] for kept in getattr(node, "keeps", ())]
+    output = builder.arrays.state("result", np.zeros(store.sizes[table]))
+    with recorder.loops.over([table]) as place:
+        builder.store(output, place.line(table), as_number(at(values[result], place)))
+    direction = direction_for(*recorder.parameters.values(), output)
+    tape = with_tangents(builder.finish(), [direction])
+    tangents = {tangent: np.zeros_like(builder.arrays[buffer]) for buffer, tangent in direction.items()}
+    run = _runner(tape, Arrays(builder.arrays | tangents), context, _USUAL_PASSES)
+
+    def along(changes: Sequence[Array]) -> Array:
+        for tangent, change in zip(tangents.values(), changes, strict=False):
             tangent[: len(change)] = change
-        self._run()
-        return self._output.copy()
+        run()
+        return tangents[direction[output]][: store.sizes[table]].copy()
+
+    return Directional(along, native_seconds(tape.root))
