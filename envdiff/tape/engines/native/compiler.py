@@ -57,10 +57,14 @@ def _free(engine: llvm.ExecutionEngine, context: llvm.ContextRef) -> None:
 class MachineCode:
     def __init__(self, tape: Tape) -> None:
         processor, features, width = _host()
-        expanded, lanes, copies = expand(tape, width)
-        buffers = [copies.get(buffer, buffer) for buffer in passed_buffers(tape)]
+        expanded, lanes, originals = expand(tape, width)
+        buffers = passed_buffers(expanded)
         lowering = Lowering(expanded, lanes, buffers, has_masks=width == _MASKED_WIDTH)
-        self._scratch_lanes = [lowering.memory.heap_lanes.get(buffer, 0) for buffer in buffers]
+        numbers = {buffer: number for number, buffer in enumerate(passed_buffers(tape))}
+        # For each address that the code takes: the tape's buffer that it stands for, and its lanes if it is scratch.
+        self._arguments = [
+            (numbers[originals.get(buffer, buffer)], lowering.memory.heap_lanes.get(buffer, 0)) for buffer in buffers
+        ]
 
         is_short = len(lowering.writer.lines) <= _MOST_INSTRUCTIONS_OPTIMISED
         target = llvm.Target.from_triple(llvm.get_process_triple())
@@ -81,11 +85,12 @@ class MachineCode:
 
     def runner(self, passed: Sequence[Buffer], bound: Mapping[Buffer, Array], stop: Array | None) -> Callable[..., int]:
         """`passed` are the `passed_buffers` of a tape with this code's text."""
-        arrays, table = [], (ctypes.c_uint64 * (2 * len(passed)))()
-        for number, (buffer, lanes) in enumerate(zip(passed, self._scratch_lanes, strict=True)):
+        arrays, table = [], (ctypes.c_uint64 * (2 * len(self._arguments)))()
+        for number, (original, lanes) in enumerate(self._arguments):
+            buffer = passed[original]
             if lanes or buffer.role is not Role.SCRATCH:  # other scratch is on the stack
                 arrays.append(aligned_zeros(max(buffer.capacity, 1) * lanes, buffer.dtype) if lanes else bound[buffer])
-                table[2 * number : 2 * number + 2] = arrays[-1].ctypes.data, len(arrays[-1])
+                table[2 * number : 2 * number + 2] = [arrays[-1].ctypes.data, len(arrays[-1])]
         stop = _NEVER if stop is None else stop
         call = functools.partial(self._function, ctypes.addressof(table), stop.ctypes.data)
         call.__dict__["keeps_alive"] = (self, arrays, table, stop)

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 
 from envdiff.tape.builder import Builder, Copies
 from envdiff.tape.engines.native.approximations import IN_LANES
-from envdiff.tape.nodes import Block, Leave, Loop, Node, Operand, Primitive, Role, Tape, Write, known
+from envdiff.tape.engines.native.jamming import jam, turn_together
+from envdiff.tape.nodes import Block, Buffer, Loop, Node, Operand, Primitive, Role, Tape, Write, declared_by, known
 
 # Lanes compile a body twice, the second time for the turns left over.
 _LARGEST_BODY = 1500
@@ -42,8 +43,7 @@ def _vectors(loop: Loop, width: int) -> int:
     if not inner:
         return 1
     # An outer loop takes the lanes when the inner ones gain little from them, provided that all lanes turn together.
-    together = all(node.operands[0].block.depth < body.depth for node in inner)
-    if not together or any(type(node) is Leave for node in inside):
+    if not turn_together(loop):
         return 0
     if any(node.ordered and any(isinstance(each, Write) for each in node.body.nodes) for node in inner):
         return _VECTORS_IN_A_RECURRENCE
@@ -66,8 +66,9 @@ class _Expander(Builder):
         return super().apply(primitive, operands)
 
 
-def expand(tape: Tape, width: int) -> tuple[Tape, dict[Loop, int], Copies]:
-    """The tape with single instructions only and no library call in a vector; its lanes; and what became of what."""
+def expand(tape: Tape, width: int) -> tuple[Tape, dict[Loop, int], dict[Buffer, Buffer]]:
+    """The tape with single instructions only and no library call in a vector; its lanes; each scratch's original."""
+    tape, originals = jam(tape, set(plan_lanes(tape.root, width)))
     plan = plan_lanes(tape.root, width)
     in_lanes = {node for loop in plan for node in loop.body.walk()}
     builder = _Expander()
@@ -78,4 +79,5 @@ def expand(tape: Tape, width: int) -> tuple[Tape, dict[Loop, int], Copies]:
 
     copies = Copies()
     expanded = builder.rewritten(tape, copies, note_lanes)
-    return expanded, {copies[loop]: lanes for loop, lanes in plan.items()}, copies
+    scratch = {copies[each]: originals.get(each, each) for each in declared_by(tape.root.walk())}
+    return expanded, {copies[loop]: lanes for loop, lanes in plan.items()}, scratch
