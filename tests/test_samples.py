@@ -78,6 +78,18 @@ def test_backpropagation(result):
     assert {node.name: (node.value, node.gradient) for node in step.nodes if node.name} == {"q": (3, -4), "f": (-12, 1)}
 
 
+def test_promotion_forecast(result):
+    plan = list(csv.DictReader((SAMPLES / "next-week" / "data" / "sales.csv").read_text("utf-8").splitlines()))
+    store, day, promotion = (np.array([line[name] for line in plan]) for name in plan[0])
+    stores = np.searchsorted(result["store"], store)
+    usual = result["Stores.Mean"][stores] * np.where(
+        np.is_busday(day.astype("M8[D]")), result["weekday"], result["weekend"]
+    )
+    expected = usual * np.where(promotion == "true", result["Stores.Lift"][stores], 1)
+    assert_allclose(result.model().predict(data=SAMPLES / "next-week")["Sales.Expected"], expected)
+    assert result["weekend"] / result["weekday"] == pytest.approx(1.3, abs=0.05)
+
+
 def test_store_lift(result):
     assert_allclose(result["Stores.Lift"], [1.1, 1.5, 1.25, 1.8], atol=0.1)
     assert result.fits[0].converged
