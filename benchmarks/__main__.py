@@ -16,6 +16,8 @@ SUITES = {
     "start": "interfaces:start_up",
     "growth": "interfaces:growth",
     "scale": "scale:large_files",
+    "scoring": "scoring:against_polars",
+    "wide": "scoring:wide_data",
     "reorder": "decisions:reorder_points",
     "simulation": "decisions:stock_simulation",
 }

@@ -11,6 +11,7 @@ import numpy as np
 from envdiff.base.values import Array
 from envdiff.fitting.objective import slabs
 
+_CELLS_IN_CACHE = 1 << 16
 _DENSE_FROM_SHARE = 0.25  # of the rows; from there BLAS beats a sparse product
 _SECONDS_PER_DENSE_CELL, _SECONDS_PER_SPARSE_CELL = 0.7e-9, 1.5e-9
 
@@ -39,13 +40,15 @@ class Design(NamedTuple):
 
     @staticmethod
     def of(cells: Sequence[Cells], row_count: int, entry_count: int, all_dense: bool) -> Design:
-        columns = [each for each in cells if np.ndim(each.entries) == 0 and isinstance(each.rows, slice)]
+        found = [_as_columns(each, row_count) for each in cells]
+        columns = [each for each in found if each]
         rows, entries, coefficients = _listed(
-            [each for each in cells if not any(each is c for c in columns)], row_count
+            [each for each, own in zip(cells, found, strict=True) if not own], row_count
         )
         counts = np.bincount(entries, minlength=entry_count)
         is_dense = counts > (0 if all_dense else _DENSE_FROM_SHARE * row_count)
-        is_dense[[each.entries for each in columns]] = True
+        for column in columns:
+            is_dense[column.entries] = True
         dense_entries, place = np.flatnonzero(is_dense), np.cumsum(is_dense) - 1
         dense = slabs.zeros(len(dense_entries) * row_count).reshape(len(dense_entries), row_count)
         for column in columns:
@@ -59,7 +62,7 @@ class Design(NamedTuple):
         from scipy.sparse import csr_array
 
         used: Array | slice = slice(None)
-        if np.count_nonzero(counts) < entry_count / 4:  # a product must cost by the cells, not by the entries
+        if entry_count > len(entries):  # a product must cost by the cells, not by the entries
             used = np.flatnonzero(counts)
             entries, entry_count = (np.cumsum(counts > 0, dtype=np.int32) - 1)[entries], len(used)
         starts = np.zeros(row_count + 1, np.int32)
@@ -102,7 +105,7 @@ class Design(NamedTuple):
 
     def squares_times(self, rows: Array) -> list[Share]:
         """The diagonal of AᵀWA, where W has these numbers on its own."""
-        shares = [Share(self.dense_entries, np.einsum("ij,ij,j->i", self.dense, self.dense, rows))]
+        shares = [Share(self.dense_entries, _squares_times(self.dense, rows))]
         squared = self._replace(dense=self.dense[:0]).mapped(np.square)
         return shares if self.sparse is None else [*shares, Share(self.sparse_entries, squared.transposed @ rows)]
 
@@ -139,11 +142,35 @@ class Design(NamedTuple):
         return Cells(*map(np.concatenate, zip(*found, strict=True)))
 
 
+def _squares_times(dense: Array, rows: Array) -> Array:
+    """A few columns at a time, so that their squares stay in the cache."""
+    step = max(1, _CELLS_IN_CACHE // max(len(rows), 1))
+    return np.concatenate([np.square(dense[first : first + step]) @ rows for first in range(0, len(dense) or 1, step)])
+
+
 @functools.lru_cache(4)
 def _ones(count: int) -> Array:
     ones = np.ones(count)
     ones.flags.writeable = False
     return ones
+
+
+def _as_columns(cells: Cells, row_count: int) -> Cells | None:
+    """If evenly spaced rows all have the same entries, as in a regression on a wide table: a column for each."""
+    rows, entries = cells.rows, cells.entries
+    if isinstance(rows, slice):
+        return cells if np.ndim(entries) == 0 else None
+    if np.ndim(entries) == 0 or np.ndim(cells.coefficients) == 0 or len(rows) < row_count:
+        return None
+    width = int(np.searchsorted(rows, rows[0], "right"))
+    if len(rows) % width or len(np.unique(entries[:width])) < width:
+        return None
+    grid, firsts = rows.reshape(-1, width), rows[::width]
+    spaced = slice(rows[0], None, max(row_count // len(firsts), 1))
+    is_even = np.array_equal(firsts, np.arange(row_count)[spaced]) and (grid == firsts[:, None]).all()
+    if not (is_even and (entries.reshape(-1, width) == entries[:width]).all()):
+        return None
+    return Cells(spaced, entries[:width], cells.coefficients.reshape(-1, width).T)
 
 
 def _listed(cells: Sequence[Cells], row_count: int) -> tuple[Array, Array, Array]:
