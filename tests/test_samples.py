@@ -101,3 +101,21 @@ def test_store_lift(result):
     design = np.column_stack([stores, stores & (promotion == "true")[:, None], ~np.is_busday(day.astype("M8[D]"))])
     logs = root(lambda logs: (np.exp(design @ logs) - units.astype(float)) @ design, [5] * 4 + [0] * 5).x
     assert_allclose([*result["Stores.Base"], *result["Stores.Lift"], result["weekend"]], np.exp(logs), rtol=1e-6)
+
+
+def test_shrunk_elasticities(result):
+    assert (np.abs(result["Categories.Elasticity"] - [-0.6, -1.5, -2.4]) < 3 * result["Categories.Error"]).all()
+    assert_allclose([result["spread"], result["levelSpread"]], [0.4, 0.5], atol=0.07)
+    assert 0.93 <= result["Products.IsCovered"].mean() <= 0.97
+
+
+def test_brand_choice(result):
+    assert (np.abs(result["Brands.Premium"] - [0, 0.5, 0.8, 1.5]) <= 3 * result["Brands.Error"]).all()
+    assert result["Brands.Error"].max() < 0.05
+    assert result["sensitivity"] == pytest.approx(2, abs=0.2)
+
+
+def test_lead_times(result):
+    medians = np.array([8, 25, 60]) * np.log(2) ** (1 / 2.5)
+    assert (np.abs(result["Suppliers.Median"] - medians) < 3 * result["Suppliers.Error"]).all()
+    assert result["Suppliers.Naive"][2] < medians[2] - 5 * result["Suppliers.Error"][2]

@@ -78,6 +78,32 @@ def test_a_new_key_is_an_error_only_where_it_is_used(folder):
         fitted(model, ["c"], [3], Stores=stores)
 
 
+def test_a_key_that_no_line_touched_is_unknown(folder):
+    model = envdiff.run(READS + CENTRED + BLOCK, data=folder).model()
+    with pytest.raises(envdiff.EnvdiffError, match='"idle" of `Stores` is unknown'):
+        fitted(model, ["idle"], [1])
+
+
+@pytest.mark.parametrize("head", ["table Stores[store] = by Sales.Store\n", READS.replace(", date", "")])
+def test_a_new_key_of_a_random_effect_gets_the_mean(head):
+    generator = np.random.default_rng(1)
+    codes = np.arange(60) % 6
+    sales = {"Store": [f"s{code}" for code in codes], "X": codes, "Y": codes + generator.normal(size=60)}
+    block = """autodiff Sales with
+  params mean auto
+  params spread, noise in [0 ..] auto
+  params Stores.Level ~ normal(mean, spread)
+  export Sales.Fitted = Stores.Level
+  return -loglikelihood.normal(Sales.Fitted, noise, Sales.Y)
+"""
+    inputs = {"Sales": sales | {"Date": ["2024-01-01"] * 60}}
+    inputs |= {"Stores": {"Store": sales["Store"][:6], "Size": range(6)}} if "read" in head else {}
+    result = envdiff.run(head + block, inputs=inputs)
+    # In a balanced design the mean is that of all lines.
+    expected = [sales["Y"].mean(), result["Stores.Level"][2]]
+    assert_allclose(fitted(result.model(), ["new", "s2"], [0, 0]), expected, rtol=1e-6)
+
+
 SMOOTHING = """
 table Skus[sku] = by Sales.Store
 expect Sales.date = Sales.When

@@ -11,9 +11,9 @@ from envdiff.check.options import OPTIONS, Options, validate
 from envdiff.check.shrinkage import require_suitable_options
 from envdiff.evaluate.columns import Columns
 from envdiff.evaluate.demand import Demand
-from envdiff.evaluate.unfitted import refuse_unfitted
 from envdiff.fitting.problem import Parameter, Problem
 from envdiff.library import FUNCTIONS
+from envdiff.tables.keys import Groups
 from envdiff.tape.hashing import branch
 
 _DEVIATIONS_FROM_A_BOUND = 3
@@ -25,11 +25,12 @@ def prepare(evaluator: Columns, block: tree.Fit) -> Problem:
     validate(given, {name: value.span for name, value in block.options.items()})
     require_suitable_options(block, given)
     options = Options.of(given)
-    refuse_unfitted(block, options)
     parameters = [_parameter(evaluator, parameter) for parameter in block.parameters]
 
     training, validation = _lines(evaluator, block, options)
-    return Problem(block, store, context, context.next_stream(store), options, parameters, training, validation)
+    keys = [evaluator.vector(key, block.table).values for key in block.cluster]
+    clusters, stream = Groups(keys).codes if keys else None, context.next_stream(store)
+    return Problem(block, store, context, stream, options, parameters, training, validation, clusters)
 
 
 def _lines(evaluator: Columns, block: tree.Fit, options: Options) -> tuple[Array | None, Array]:

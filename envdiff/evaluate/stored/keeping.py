@@ -106,7 +106,7 @@ class Keeping(Script):
             column, had_value = self._fitted.get(variable, (None, np.ones(size, bool)))
             had_value = had_value if column is before.get(variable) else np.ones(size, bool)
             had_value = had_value & (variable in before)
-            is_fitted = ~getattr(record, "untouched_entries", {}).get(str(variable), np.zeros(size, bool))
+            is_fitted = ~record.untouched_entries.get(str(variable), np.zeros(size, bool))
             has_value = is_fitted | (parameter.law is not None) | (had_value & (parameter.auto is None))
             if (visible := self.store.kept(variable.table)) is not None:
                 has_value = np.where(visible, has_value, had_value)
