@@ -62,6 +62,14 @@ def test_it_keeps_the_mean_and_matches_by_key():
         fitted(model, ["a", "c"], [1, 1])
 
 
+def test_a_long_table_is_scored_in_strips_to_the_same_end(monkeypatch):
+    monkeypatch.setattr("envdiff.evaluate.stored.strips.STRIP_LINES", 4)
+    model, xs = model_of(GROUPED), np.arange(11)
+    assert_allclose(fitted(model, ["a"] * 6 + ["b"] * 5, xs), np.where(xs < 6, 10, 20) + 2 * (xs - 3))
+    with pytest.raises(envdiff.EnvdiffError, match="on line 10 of `Sales`"):
+        fitted(model, ["a"] * 11, np.where(xs == 9, 1e308, xs))
+
+
 def test_a_list_of_keys_is_not_read_again(folder):
     model = envdiff.run(READS + CENTRED + BLOCK, data=folder).model()
     assert model.needs == {"Sales": ["Store", "X"]}

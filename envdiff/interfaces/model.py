@@ -23,12 +23,13 @@ from envdiff.data.exchange.inputs import InputTable
 from envdiff.evaluate.stored.memos import Kind
 from envdiff.evaluate.stored.plan import Plan
 from envdiff.evaluate.stored.predicting import Index, Predicting
-from envdiff.evaluate.stored.supplies import Supplies
+from envdiff.evaluate.stored.strips import scored_in_strips
+from envdiff.evaluate.stored.supplies import supplied
 from envdiff.interfaces import model_file
 from envdiff.interfaces.api import Settings, context_of
 from envdiff.interfaces.result import Result
 from envdiff.syntax.parser import parse
-from envdiff.tables.schema import SCALAR
+from envdiff.tables.schema import SCALAR, Table
 from envdiff.tables.store import Store
 
 
@@ -132,11 +133,19 @@ class Model:
         scalars = {name: each for name, each in given.items() if isinstance(each, Column)}
         schema, plan = self._planned(self._with_scalars(scalars)) if scalars else (self._schema, self._plan)
         tables = {name.lower(): each for name, each in given.items() if isinstance(each, InputTable)}
-        supplies = Supplies(plan, schema, tables, has_folder=settings.get("data") is not None)
         context = context_of(settings, Path())
-        predicting = Predicting(context, plan, self._indexes, lambda make: supplies.form(make, context.data))
-        predicting.predict()
-        return Scores(schema, predicting.store, plan, predicting.warnings)
+        forms = supplied(plan, schema, tables, None if settings.get("data") is None else context.data)
+
+        def predict(strip: Mapping[Table, tree.Given]) -> Predicting:
+            predicting = Predicting(context, plan, self._indexes, {**forms, **strip})
+            predicting.predict()
+            return predicting
+
+        frames = {table: form for table, form in forms.items() if isinstance(form, tree.Given)}
+        if store := scored_in_strips(plan, frames, context.threads, predict):
+            return Scores(schema, store, plan, [])
+        done = predict({})
+        return Scores(schema, done.store, plan, done.warnings)
 
     def _with_scalars(self, given: Mapping[str, Column]) -> dict[str, Column]:
         used = {each.key: each.name for each in self._plan.scalars}
@@ -169,10 +178,10 @@ def _only_exports(schema: Schema, plan: Plan) -> Schema:
     shown = schema.copy()
     tables = {SCALAR, *(each.table for each in plan.exports)}
     shown.tables = {name: table for name, table in schema.tables.items() if table in tables}
-    shown.dimensions = {name: table for name, table in schema.dimensions.items() if table in plan.tables}
+    keyed = {key.table for table in tables for key in table.key}
+    shown.dimensions = {name: table for name, table in schema.dimensions.items() if table in keyed}
     shown.variables = {place: each for place, each in schema.variables.items() if each in each.table.key}
     shown.variables |= {(each.table, each.key): each for each in plan.exports}
-    shown.links = plan.links
     return shown
 
 

@@ -13,7 +13,7 @@ from envdiff.check.pruning import nodes_in, tidied, variables_kept, variables_re
 from envdiff.check.scope import constant
 from envdiff.evaluate.stored.lineage import Lineage, observed_by, sources_of
 from envdiff.evaluate.stored.memos import Axis, Kind, Memo, Memos, refusal
-from envdiff.tables.schema import SCALAR, Links, Table, Variable
+from envdiff.tables.schema import SCALAR, Table, Variable
 
 
 class Plan:
@@ -23,10 +23,11 @@ class Plan:
         self.exports, self.lineage = exports_of(script), Lineage(script)
         blocks = list(blocks_in(script))
         self._parameters = {parameter.variable for block in blocks for parameter in block.parameters}
-        self._observed = list(dict.fromkeys(table for each in blocks if each.exports for table in observed_by(each)))
+        self.observed = list(dict.fromkeys(table for each in blocks if each.exports for table in observed_by(each)))
         self._memos = Memos(self.lineage, [parameter for block in blocks for parameter in block.parameters])
         self._memos.copies = set(filter(self._is_copy, self.lineage.forms))
         self.tables: set[Table] = set()
+        self.makes: dict[Table, tree.Make] = {}
         self.columns: dict[Table, list[Variable]] = {}  # what is needed of each table that may be an input
         self.kept_tables: dict[Table, dict[Variable, Memo]] = {}  # those that the model has the lines of
         # By a statement's span: the tables that it goes over, and the memos that its tape looks up.
@@ -42,9 +43,6 @@ class Plan:
         self.memos = {memo.variable: memo for memo in self._memos.by_node.values()}
         self.numbered, self.random_tables = self._memos.numbered, {each.table for each in self._memos.laws}
         self.scalars = [each for each in self._read if each.table is SCALAR and each not in self._parameters]
-        self.links = Links(
-            {table: tuple(each for child, each in self._links if child is table) for table in self.tables}
-        )
         sites: dict[object, Memo] = {}
         for memo in self.memos.values():
             if sites.setdefault(memo.site, memo) is not memo:
@@ -55,7 +53,7 @@ class Plan:
         form, lineage = self.lineage.forms[table], self.lineage
         return isinstance(form, tree.Rows) and any(
             lineage.is_derived(table, observed) and not lineage.links.reaches(observed, table)
-            for observed in self._observed
+            for observed in self.observed
             if all(lineage.identity(each) and not lineage.links.reaches(each, observed) for each in sources_of(form))
         )
 
@@ -69,7 +67,7 @@ class Plan:
 
     def _begin(self, statement: tree.Statement) -> None:
         self._statement, self._setting = statement, self.lineage.settings[id(statement)]
-        self._memos.observed = self._observed
+        self._memos.observed = self.observed
         self._memos.start_statement(self._setting.is_in_loop)
 
     def _needed_of(self, statement: tree.Statement, needed: set[Variable]) -> Iterator[tree.Statement]:
@@ -143,7 +141,7 @@ class Plan:
         if exports := [each for each in block.exports if needed.intersection(each.targets)]:
             targets = {target for each in exports for target in each.targets}
             needed -= targets
-            memos.observed = self._observed if targets & self._read else observed_by(block)
+            memos.observed = self.observed if targets & self._read else observed_by(block)
             exports = [each._replace(value=memos.rewrite(each.value)) for each in exports]
             memos.whole.update(each.table for each in targets)
             statements.append(block._replace(exports=self._use(tuple(exports), needed)))
@@ -202,7 +200,7 @@ class Plan:
             self._keep_lines(make, columns or [form.columns[0]])
             yield make._replace(form=tree.Given(0, {}))
             return
-        if isinstance(form, tree.Rows) and any(self.lineage.is_derived(table, each) for each in self._observed):
+        if isinstance(form, tree.Rows) and any(self.lineage.is_derived(table, each) for each in self.observed):
             raise refusal(make.span, "its lines are copied from those of many observations.")
         if columns := _columns_of(form):
             self.columns[table] = [each for each in columns if each in needed or each in table.key]
@@ -227,7 +225,8 @@ class Plan:
             case _:
                 raise refusal(make.span, "it is not known to give the same lines on new data.")
         memos.whole.update(sources_of(form))
-        yield make._replace(form=self._use(form, needed, *sources_of(form), *table.sides), largest=None)
+        self.makes[table] = make._replace(form=self._use(form, needed, *sources_of(form), *table.sides), largest=None)
+        yield self.makes[table]
 
     def _keep_lines(self, make: tree.Make, columns: list[Variable]) -> None:
         self.kept_tables[make.table] = {

@@ -7,7 +7,7 @@ list of stores may hold one that has yet to sell.
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -55,11 +55,11 @@ class _Unknown(NamedTuple):
 
 class Predicting(Script):
     def __init__(
-        self, context: Context, plan: Plan, kept: Mapping[Site, Index], supply: Callable[[tree.Make], tree.Form]
+        self, context: Context, plan: Plan, kept: Mapping[Site, Index], forms: Mapping[Table, tree.Form]
     ) -> None:
-        """`supply` says where a table that may be an input comes from."""
+        """`forms` say where the new data comes from."""
         super().__init__(Store(), context)
-        self.plan, self.kept, self.supply = plan, kept, supply
+        self.plan, self.kept, self.forms = plan, kept, forms
         self.warnings: list[str] = []
         self._turns_of = Counter[Memo]()
         self._unknown: list[_Unknown] = []
@@ -108,8 +108,8 @@ class Predicting(Script):
                 columns = {variable: self._index(memo).values for variable, memo in memos.items()}
                 self.store.add_table(statement.table, len(next(iter(columns.values()))))
                 self.store.columns |= columns
-            case tree.Make() if statement.table in self.plan.columns:
-                make_table(self, statement._replace(form=self.supply(statement)))
+            case tree.Make() if statement.table in self.forms:
+                make_table(self, statement._replace(form=self.forms[statement.table]))
             case tree.Link() if statement.parent in self.plan.random_tables:
                 self._admit_new_keys(statement)
                 super()._execute(statement)
