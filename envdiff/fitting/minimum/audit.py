@@ -20,29 +20,23 @@ _SEVERAL = 4  # standard errors
 _VISIBLE = 1e-3  # of an entry's size: a smaller move matters to nobody, even if it takes the loss to 0
 _FEWEST_FOR_AN_ERROR = 10  # elements
 _MOST_ITERATIONS = 30
+_TOLERANCE = 1e-3  # of the solve for a standard error
+_OPENING = 0.03  # of the typical gap: the first width of kinks, which is narrow since the minimum should be near
 
 
 def audited(problem: Problem, step: Step, outcome: Outcome, budget: Budget) -> Outcome:
     with modelled(problem, step, budget.engine) as model:
         start = np.concatenate(outcome.values)
-        solution, widths = model.solution(start), Widths(model.objective)
+        solution, widths = model.solution(start), model.widths()
         before = float(widths.exact_losses(start).sum())
         if not np.isfinite(before):
             return outcome
         ending = _search(model, solution, widths, budget)
-        after = widths.exact_losses(solution.search.point).sum() if widths.kinks else solution.search.losses.sum()
-        moves = np.abs(solution.values - start) / solution.units.clip(np.abs(start))
-        gain, loss = before - after, before + model.constant
+        gain, loss = before - widths.reached(solution).sum(), before + model.constant
         if ending and gain <= UNSEEN * abs(loss) and not (ending.runaway | ending.flat | ending.unsettled).any():
             return outcome._replace(converged=True)
-        if not (gain > 0 and (solution.values == model.box.clip(solution.values)).all() and moves.max() > _VISIBLE):
-            return outcome
-        entry = int(
-            np.argmax(
-                (moves > _VISIBLE) * np.abs(solution.values - start) * np.sqrt(solution.search.here.scale + 1e-300)
-            )
-        )
-        if gain < _NOTABLE * abs(loss) and not (ending and _is_significant(solution, start, entry)):
+        entry = _furthest_off(solution, start) if gain > 0 else None
+        if entry is None or not (gain >= _NOTABLE * abs(loss) or (ending and _is_significant(solution, start, entry))):
             return outcome
     number = int(np.searchsorted(model.objective.firsts, entry, "right")) - 1
     name, count = name_of(problem, number, entry - model.objective.firsts[number]), problem.training_count
@@ -52,6 +46,15 @@ def audited(problem: Problem, step: Step, outcome: Outcome, budget: Budget) -> O
         "Drop the step options to get there."
     )
     return outcome._replace(converged=False, findings=(*outcome.findings, Finding("above_minimum", message)))
+
+
+def _furthest_off(solution: Solution, start: Array) -> int | None:
+    """In units of its curvature. None if no entry has visibly moved, or if the search stopped beyond a bound."""
+    values = solution.values
+    is_visible = np.abs(values - start) > _VISIBLE * np.maximum(solution.units, np.abs(start))
+    if not is_visible.any() or (values != solution.box.clip(values)).any():
+        return None
+    return int(np.where(is_visible, np.abs(values - start) * np.sqrt(solution.search.scale), -1).argmax())
 
 
 def _search(model: Model, solution: Solution, widths: Widths, budget: Budget) -> Ending | None:
@@ -67,7 +70,7 @@ def _search(model: Model, solution: Solution, widths: Widths, budget: Budget) ->
     objective.on_pass, active = on_pass, np.ones(solution.by.count, bool)
     try:
         if widths.kinks:
-            return follow(solution, widths, active, _MOST_ITERATIONS, opening=0.03)
+            return follow(solution, widths, active, _MOST_ITERATIONS, _OPENING)
         return solution.settle(active, _MOST_ITERATIONS)
     except Stop:
         return None
@@ -80,10 +83,9 @@ def _is_significant(solution: Solution, start: Array, entry: int) -> bool:
     search, objective = solution.search, solution.objective
     if solution.shears or objective.uses[entry] < _FEWEST_FOR_AN_ERROR or objective.has_kinks:
         return False
-    free = search.free(search.here)
-    influence = search.solver(search.here, free).solve((np.arange(len(start)) == entry) * 1.0, 1e-3)
-    scores = objective.each(
-        lambda part, at: part.by_element(at.slopes * part.design.times(influence)), search.here.parts
-    )
+    here = objective.expand(search.point)
+    free = search.free(here)
+    influence = search.solver(here, free).solve((np.arange(len(start)) == entry) * 1.0, _TOLERANCE)
+    scores = objective.each(lambda part, at: part.by_element(at.slopes * part.design.times(influence)), here.parts)
     variance = sum(float(each @ each) for each in scores)
     return bool(free[entry] and (search.point[entry] - start[entry]) ** 2 > _SEVERAL**2 * variance)

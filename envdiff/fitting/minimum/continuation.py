@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 import numpy as np
 
@@ -16,7 +17,10 @@ _JUDGED_AT = 2e-3  # of the typical gap: narrow enough to be near the true loss,
 _FINEST = 2e-10  # likewise
 _MOST_STAGES = 40
 _SLACK = 1e-3  # of what the rounding adds to the loss: an early stage need not be solved any closer
-_VANISHING = 1e-3
+_VANISHING = 1e-3  # of its value at the stage before
+_LATEST_JUDGED = 4  # stage
+_VISIBLE = 100  # times the loss's rounding: what the widths must add to the loss for a narrower one to matter
+_RETREATS = (1e-4, 0.5)  # factors on the way that an entry has come
 
 
 class Widths:
@@ -34,12 +38,27 @@ class Widths:
                 if kink in part.code.kinks:
                     part.arrays[kink.width][part.elements] = widths[0 if part.components is None else part.components]
 
-    def exact_losses(self, point: Array) -> Array:
+    @contextmanager
+    def closed(self) -> Iterator[None]:
         values = self.values
         self.set(0 * values)
-        losses = self.objective.losses(point)
-        self.set(values)
-        return losses
+        try:
+            yield
+        finally:
+            self.set(values)
+
+    def exact_losses(self, point: Array) -> Array:
+        with self.closed():
+            return self.objective.losses(point)
+
+    def reached(self, solution: Solution) -> Array:
+        """The exact losses where the search stands."""
+        return self.exact_losses(solution.search.point) if self.kinks else solution.search.losses
+
+    def shares_of_gaps(self) -> Array:
+        """For each component, the largest."""
+        gaps = self.gaps()
+        return (self.values / gaps).max(axis=0, where=gaps > 0, initial=0)
 
     def gaps(self) -> Array:
         """The mean distance from each kink, in the last pass for the losses."""
@@ -55,34 +74,51 @@ class Widths:
 
 def follow(solution: Solution, widths: Widths, active: Array, most_iterations: int, opening: float) -> Ending:
     """`opening` is the first width, as a share of the typical gap."""
-    search, by, objective = solution.search, solution.by, solution.objective
+    search, by = solution.search, solution.by
     widths.exact_losses(search.point)
     gaps = widths.gaps()
     widths.set(opening * np.where(gaps > 0, gaps, 1))
     ending = solution.settle(active, most_iterations)
     earlier, is_judged = None, False
     for stage in range(_MOST_STAGES):
-        exact = widths.exact_losses(search.point)
-        gaps = widths.gaps()
+        excess = np.abs(search.losses - widths.exact_losses(search.point))
+        shares = widths.shares_of_gaps()
         # In an exact fit the gaps shrink with the widths, until the loss has nothing more to tell.
-        shares = (widths.values / gaps).max(axis=0, where=gaps > 0, initial=0)
-        excess = np.abs(search.losses - exact)
-        going = active & (shares > _FINEST) & (excess > 100 * search.noise(search.here))
-        if not is_judged and (not going.any() or shares.max() < _JUDGED_AT or stage >= 4):
+        going = active & (shares > _FINEST) & (excess > _VISIBLE * search.noise(search.here))
+        if not is_judged and (not going.any() or shares.max() < _JUDGED_AT or stage >= _LATEST_JUDGED):
             ending, is_judged = solution.settle(active, most_iterations), True
             earlier = None if going.any() else earlier
         if not going.any():
             break
-        point, sheared = search.point, len(solution.shears)
-        shrink = np.where(going, _SHRINK, 1)
-        widths.set(widths.values * shrink)
+        point, shear_count = search.point, len(solution.shears)
+        widths.set(widths.values * np.where(going, _SHRINK, 1))
         if earlier is not None:  # near its end the path is straight
-            _take_if_lower(solution, point + _SHRINK * (point - earlier) * by.spread(going), objective.losses)
+            _take_if_lower(solution, point + _SHRINK * (point - earlier) * by.spread(going), solution.objective.losses)
         solution.descend(going, most_iterations, _SLACK * _SHRINK * excess)
-        earlier = point if sheared == len(solution.shears) else None
+        earlier = point if shear_count == len(solution.shears) else None
     if earlier is not None:
         _land(solution, widths, earlier)
-    return ending._replace(unsettled=ending.unsettled | (by.spread(search.is_stuck) & ~search.frozen))
+    ending = ending._replace(unsettled=ending.unsettled | (by.spread(search.is_stuck) & ~search.frozen))
+    return _back_from_plateaus(solution, widths, ending) if ending.runaway.any() else ending
+
+
+def _back_from_plateaus(solution: Solution, widths: Widths, ending: Ending) -> Ending:
+    """Rounded off, a hinge falls for ever. Its entries go back for as long as the true loss stays level."""
+    search, by, values = solution.search, solution.by, solution.values
+    solution.restart(values)
+    start, is_away = solution.start, ending.runaway & ~search.is_pole
+    lowest = widths.exact_losses(values)
+    for factor in _RETREATS:
+        going = by.any(is_away)
+        while going.any():
+            point = np.where(is_away & by.spread(going), start + factor * (search.point - start), search.point)
+            going &= by.any(point != search.point) & (widths.exact_losses(point) <= lowest)
+            search.point = np.where(by.spread(going), point, search.point)
+    with widths.closed():
+        here = solution.objective.expand(search.point)
+    is_level = is_away & (here.gradient == 0) & (here.scale == 0)
+    solution.runaway = ending.runaway & ~is_level
+    return ending._replace(runaway=solution.runaway.copy(), trading=ending.trading | is_level)
 
 
 def _take_if_lower(

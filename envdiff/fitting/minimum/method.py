@@ -101,21 +101,28 @@ def _prepared(step: Step, engine: str) -> tuple[Step, str]:
     return step, engine if engines.can_compile(step.tape.root) else "python"
 
 
+def _penalties_apart(problem: Problem) -> Iterator[Step]:
+    """So that one whose entries all interact does not tie those of the others together."""
+    for penalty in problem.block.penalties:
+        if step := record_penalty(problem._replace(block=problem.block._replace(penalties=(penalty,)))):
+            yield step
+
+
 @contextmanager
 def modelled(problem: Problem, step: Step, engine: str | None = None) -> Iterator[Model]:
-    penalty = record_penalty(problem)
-    work = problem.training_count * operations(step.tape.root) + (operations(penalty.tape.root) if penalty else 0)
+    penalties = list(_penalties_apart(problem))
+    work = problem.training_count * operations(step.tape.root) + sum(operations(each.tape.root) for each in penalties)
     step, engine = _prepared(step, engine or problem.context.engine_for(step.tape.root, _PASSES * work))
-    if penalty:
-        penalty, engine = _prepared(penalty, engine)
+    for number, penalty in enumerate(penalties):
+        penalties[number], engine = _prepared(penalty, engine)
     terms, constant = split(step, training_lines(problem), engine)
-    penalties = split(penalty, slice(0, 1), engine)[0] if penalty else []
+    pulls = [term for penalty in penalties for term in split(penalty, slice(0, 1), engine)[0]]
     with Workers(engine, problem.context.threads) as workers, ExitStack() as limits:
         if work * 1e-9 > _SECONDS_WORTH_TAMING_BLAS:  # its own threads would fight ours, and could change the bits
             from threadpoolctl import threadpool_limits
 
             limits.enter_context(threadpool_limits(1, "blas"))
-        objective = Objective([*terms, *penalties], [len(each.start) for each in problem.parameters], engine, workers)
+        objective = Objective([*terms, *pulls], [len(each.start) for each in problem.parameters], engine, workers)
         count = sum(any(part.term is term for term in terms) for part in objective.parts)
         yield Model(problem, step, engine, objective, constant, count)
 
@@ -149,6 +156,9 @@ class _Reporter:
         history.add(*self._now())
         if history.was_stopped:
             raise Stop("The fit was stopped short of a minimum.")
+
+    def check_the_cap(self) -> None:
+        history = self.history
         if history.done >= history.epochs:
             cure = (
                 "Raise `epochs`, or leave it out"
@@ -176,7 +186,8 @@ def minimised(model: Model) -> Outcome:
     if not np.isfinite(solution.search.losses.sum() + model.constant):
         raise model.undefined_start(solution.search.point)
     reporter = _Reporter(model, solution, widths)
-    solution.search.on_iteration, objective.workers.while_waiting = reporter.iterated, reporter.history.report
+    solution.search.before_iteration, solution.search.on_iteration = reporter.check_the_cap, reporter.iterated
+    objective.workers.while_waiting = reporter.history.report
     objective.on_pass = lambda is_product: reporter.history.report()
     findings: Sequence[Finding]
     try:

@@ -14,20 +14,28 @@ import numpy as np
 from envdiff.base.values import Array
 from envdiff.fitting.minimum.factors import RIDGE
 from envdiff.fitting.minimum.lbfgs import MEMORY, Secants
+from envdiff.fitting.minimum.line_search import LineSearch, leave_saddle
 from envdiff.fitting.minimum.solvers import Solver, Solvers
 from envdiff.fitting.objective.total import EPSILON, Expansion, Objective
 
-WIDEST = 1e8  # a radius is the move that a step may make, as a multiple of an entry's size. This one means no limit
+# A *radius* is the move that a step may make, as a multiple of an entry's size.
+WIDEST = 1e8  # as good as no limit
 _NARROWEST = 1e-13
+_RADIUS_FACTOR, _SMALLEST_CUT = 4, 1 / 64  # how a radius follows success and failure
+LAST_DIGITS = 1e-13  # of an entry's size: the loss may not tell points this close apart
+
 _SAFETY = 8  # on estimates of rounding
 UNSEEN = 1e-10  # a gain below this share of the loss may be hidden by rounding that we cannot estimate
-_SUFFICIENT = 0.1  # of the gain that the slope promises
-_BETTER_THAN_QUADRATIC = 0.58  # a parabola gains half of that. From here a longer step is worth trying
-_MOST_DOUBLINGS, _MOST_TRIALS = 6, 12
+_NOTABLE = 1e-4  # of the loss: after the last such gain, an entry that has a minimum is near it
+_VANISHED = 1e-20  # of the loss at the start of a run: time for the judge, since it may be falling to 0 for ever
 _LARGEST_ENTRY, _LARGEST_CURVATURE = 1e50, 1e100  # an entry that gets past these has run away
+_CRAWLING = 0.01  # of a step's gain: if the ridge takes more, it is the ridge that sets the step's length
+_CLOSEST_IN_A_STEP = -50  # to a pole, as the logarithm of a share of the distance
+
+_LOOSEST, TIGHT, _TIGHTEST = 0.1, 1e-6, 1e-10  # tolerances of an iterative solver
 _BEYOND_NOISE = 1e-4  # of the loss's rounding: a solver need leave no less than this to gain
-_CRAWLING = 0.01
-_LOOSEST, _TIGHTEST = 0.1, 1e-10  # tolerances of an iterative solver
+_MOST_BOUNCES = 2  # how often a step that crosses bounds is worked out again
+_SHORTEST_FOR_SECANTS = 0.2  # a step that had to be cut further calls for fresh curvature
 
 
 class Box(NamedTuple):
@@ -37,12 +45,12 @@ class Box(NamedTuple):
     def clip(self, point: Array) -> Array:
         return np.minimum(np.maximum(point, self.lower), self.upper)
 
+    def touches(self, point: Array) -> Array:
+        return (point <= self.lower) | (point >= self.upper)
+
     def holds(self, point: Array, gradient: Array) -> Array:
-        return (
-            ((point <= self.lower) & (gradient > 0))
-            | ((point >= self.upper) & (gradient < 0))
-            | (self.lower == self.upper)
-        )
+        is_pushed = ((point <= self.lower) & (gradient > 0)) | ((point >= self.upper) & (gradient < 0))
+        return is_pushed | (self.lower == self.upper)
 
 
 class Stop(Exception):
@@ -50,20 +58,33 @@ class Stop(Exception):
 
 
 class Search:
+    """What lasts from one run of iterations to the next."""
+
+    here: Expansion  # of the last iteration, for the components that were active in it
+
     def __init__(self, objective: Objective, box: Box, point: Array, units: Array, uses_secants: bool = False) -> None:
         """`units` has the size of each entry while it is near 0."""
         self.objective, self.by, self.box, self.point, self.units = objective, objective.components, box, point, units
         self.solvers, self.uses_secants = Solvers(objective), uses_secants
-        self.frozen = ~objective.touched
-        self.is_pole = np.zeros(len(point), bool)  # the loss is undefined on the bound that the entry was heading for
-        self.losses = np.zeros(self.by.count)
-        self.boldness = WIDEST  # the first radius
-        self.longest = WIDEST  # no step moves an entry by more than this multiple of its size
-        self.is_stuck, self.has_bent_down = np.zeros(self.by.count, bool), np.zeros(self.by.count, bool)
-        self.step = np.zeros(len(point))  # the last one
-        self.is_crawling = np.zeros(self.by.count, bool)
-        self.patience = 0  # for this many iterations, a component that crawls is not paused
+        self.before_iteration: Callable[[], object] = lambda: None
         self.on_iteration: Callable[[], object] = lambda: None
+        self.longest = WIDEST  # no step moves an entry by more than this multiple of its size
+        self.patience = 0  # for this many iterations, a component that crawls is not paused
+
+        # For each entry:
+        self.frozen = ~objective.touched
+        self.is_pole = np.zeros(len(point), bool)  # the loss is undefined on the bound that it was heading for
+        self.step = np.zeros(len(point))  # the last one
+        self.scale = np.zeros(len(point))  # its latest curvature
+        self.landmark = point  # where it stood after the last notable gain
+
+        # For each component:
+        self.losses = np.zeros(self.by.count)
+        self.loosest = np.full(self.by.count, TIGHT if objective.has_kinks else _LOOSEST)
+        self.is_stuck = np.zeros(self.by.count, bool)  # it promises a clear gain, and no step finds it
+        self.has_stalled = np.zeros(self.by.count, bool)  # likewise, but rounding may be to blame
+        self.is_crawling = np.zeros(self.by.count, bool)
+        self.has_bent_down = np.zeros(self.by.count, bool)
 
     @property
     def sizes(self) -> Array:
@@ -81,153 +102,157 @@ class Search:
         reach = (self.by.spread(radius) if isinstance(radius, np.ndarray) else radius) * self.sizes
         return self.solvers.at(here, free, np.abs(here.gradient) / reach)
 
-    def run(self, active: Array, most_iterations: int, slack: Array | float = 0.0) -> None:
-        """Goes on until no active component has more to gain than rounding, or `slack`, can hide."""
-        by, active = self.by, active.copy()
-        radius, tolerance = np.full(by.count, self.boldness), np.full(by.count, _LOOSEST)
-        self.is_stuck, self.is_crawling = self.is_stuck & ~active, np.zeros(by.count, bool)
-        secants: Secants | None = None
-        for _ in range(most_iterations):
-            if not active.any():
-                return
-            here = self.objective.expand(self.point, active, with_curvature=secants is None)
-            if secants:
-                secants.learn(here.point - self.here.point, (here.gradient - self.here.gradient) * self.free(here))
-                here.scale = self.here.scale
-            self.here, self.losses = here, np.where(active, here.losses, self.losses)
-            self.frozen = (
-                self.frozen | (np.abs(self.point) > _LARGEST_ENTRY) | (self.is_pole & (here.scale > _LARGEST_CURVATURE))
-            )
-            free, noise = self.free(here) & by.spread(active), self.noise(here) + slack
-
-            slope = by.total(np.where(free & (here.scale > 0), here.gradient**2 / here.scale, 0))
-            tolerance = np.fmin(np.fmax(tolerance, np.sqrt(_BEYOND_NOISE * noise / slope)), _LOOSEST)
-            solver = secants or self.solver(here, free, radius)
-            step = self._step(here, solver, free, radius, tolerance)
-            promised = -by.total(here.gradient * step)
-            if not secants and (is_damped := active & (promised <= noise) & (radius < WIDEST)).any():
-                radius = np.where(is_damped, WIDEST, radius)
-                solver = self.solver(here, free, radius)
-                step = self._step(here, solver, free, radius, tolerance)
-                promised = -by.total(here.gradient * step)
-            is_quiet, bends_down = active & (promised <= noise), by.any(solver.downhill != 0)
-            self.has_bent_down |= bends_down
-            lengths, gains = self._along(here, step, active, is_quiet, noise)
-            self.step, self.patience = step, self.patience - 1
-            if (on_saddle := is_quiet & bends_down).any():
-                is_quiet &= ~self._leave_saddle(solver.downhill, on_saddle, noise)
-            self.on_iteration()
-
-            moved = lengths * by.largest(np.abs(step) / np.maximum(np.abs(here.point), self.units))
-            has_failed = active & ~is_quiet & (gains <= 0)
-            if not secants:
-                is_unseen = has_failed & (promised <= UNSEEN * here.magnitudes) & (radius >= WIDEST)
-                shrunk = np.where(
-                    has_failed, np.minimum(radius, moved) / 4, np.maximum(moved, np.minimum(radius, 1) / 64)
-                )
-                radius = np.where(has_failed | (lengths < 1), shrunk, np.minimum(4 * radius * lengths, WIDEST))
-                self.is_stuck |= has_failed & ~is_unseen & (radius < _NARROWEST)
-                active &= ~(is_quiet | is_unseen | self.is_stuck)
-                if self.patience < 0:  # only the ridge sets the length of such a step
-                    self.is_crawling |= active & (RIDGE * by.total(here.scale * step**2) > _CRAWLING * promised)
-                    active &= ~self.is_crawling
-            # Eisenstat and Walker's rule: solve as accurately as the last model predicted.
-            tolerance = np.clip(np.nan_to_num(np.abs(2 * gains / promised - 1), nan=1), _TIGHTEST, _LOOSEST)
-            is_smooth = ~active | (~is_quiet & ~has_failed & (lengths > 0.2))
-            keeps = (
-                self.uses_secants
-                and is_smooth.all()
-                and np.array_equal(self.box.clip(here.point + step), here.point + step)
-            )
-            secants = (
-                (secants or Secants(solver, by)) if keeps and not (secants and len(secants.pairs) >= MEMORY) else None
-            )
-        self.is_stuck |= active
-
-    def _step(self, here: Expansion, solver: Solver, free: Array, radius: Array, tolerance: Array) -> Array:
-        """If the step crosses bounds, those entries stop there and the others make up for it."""
-        step = -solver.solve(here.gradient * free, tolerance) * free
-        if isinstance(solver, Secants):
-            return step
-        best = step
-        for _ in range(2):
-            short = self.box.clip(here.point + step) - here.point
-            crosses = free & ~self.is_pole & (self.box.clip(here.point + step) != here.point + step)
-            if not (crosses.any() and (free := free & ~crosses).any()):
-                break
-            held = np.where(free, 0, short)
-            step = held - self.solver(here, free, radius).solve((here.gradient + here.times(held)) * free, tolerance)
-            gain = -self.by.total(step * (here.gradient + here.times(step) / 2))
-            is_better = (gain > 0) & (self.by.total(step * here.gradient) < 0) & self.by.any(crosses)
-            best = np.where(self.by.spread(is_better), step, best)
-        return best
-
     def moved(self, point: Array, step: Array) -> Array:
         """A pole is approached in proportion to the distance left, so it is never reached."""
         result = self.box.clip(point + step)
         if self.is_pole.any():
             bound = np.where(step < 0, self.box.lower, self.box.upper)
-            closer = bound + (point - bound) * np.exp(np.maximum(step / (point - bound), -50))
+            closer = bound + (point - bound) * np.exp(np.maximum(step / (point - bound), _CLOSEST_IN_A_STEP))
             result = np.where(self.is_pole & np.isfinite(bound) & np.isfinite(closer), closer, result)
         return result
 
-    def _along(self, here: Expansion, step: Array, active: Array, is_quiet: Array, noise: Array) -> tuple[Array, Array]:
-        """Shortens the step until it gains enough, or doubles it while it gains more. Gives its length and gain."""
-        by, relative = self.by, self.by.largest(np.abs(step) / self.sizes)
-        lengths, searching = np.minimum(1, self.longest / relative), active.copy()
-        taken, gains = np.zeros(by.count), np.zeros(by.count)
-        marching = self._marching(here, step)
-        for trial in range(_MOST_TRIALS):
-            own = by.spread(lengths * searching)
-            point = self.moved(here.point, step * np.where(marching, own, np.minimum(own, 1)))
-            losses = self.objective.losses(point, searching)
-            gain, promised = here.losses - losses, by.total(here.gradient * (here.point - point))
-            is_good = np.where(
-                is_quiet, gain >= -noise, gain > np.maximum(_SUFFICIENT * promised * (taken == 0), gains)
-            )
-            is_good &= searching
-            self.point, self.losses = (
-                np.where(by.spread(is_good), point, self.point),
-                np.where(is_good, losses, self.losses),
-            )
-            taken, gains = np.where(is_good, lengths, taken), np.where(is_good, gain, gains)
+    def take(self, components: Array, point: Array, losses: Array) -> None:
+        self.point = np.where(self.by.spread(components), point, self.point)
+        self.losses = np.where(components, losses, self.losses)
 
-            grows = is_good & (lengths >= 1) & (trial < _MOST_DOUBLINGS) & (2 * lengths * relative <= self.longest)
-            grows &= (lengths > 1) | (gain > _BETTER_THAN_QUADRATIC * promised + noise)
-            shrinks = searching & (taken == 0) & ~is_quiet
-            is_pole = by.spread(shrinks & np.isinf(losses)) & (point != here.point) & ~self.is_pole
-            is_pole &= (point == self.box.lower) | (point == self.box.upper)
-            self.is_pole |= is_pole & self._is_undefined_near(point) if is_pole.any() else False
-            # The lowest point of the parabola through what is known, within reason.
-            share = np.clip(np.nan_to_num(promised / (2 * (promised - gain))), 0.1, 0.5)
-            shorter = np.minimum(lengths * share, np.where(share > 0.1, np.inf, 10 / relative))
-            lengths = np.where(grows, 2 * lengths, np.where(shrinks, shorter, lengths))
-            searching = (grows & ~is_quiet) | (shrinks & ((promised > noise) | (promised <= 0) | np.isinf(losses)))
-            if not searching.any():
+    def is_past_numbers(self) -> Array:
+        """The entries that have gone so far, outward or into a pole, that the next steps would overflow."""
+        is_at_pole = self.is_pole | ((self.point != 0) & (np.abs(self.point) * _LARGEST_ENTRY < self.units))
+        return (np.abs(self.point) > _LARGEST_ENTRY) | (is_at_pole & (self.scale > _LARGEST_CURVATURE))
+
+    def run(self, active: Array, most_iterations: int, slack: Array | float = 0.0) -> None:
+        """Goes on until no active component has more to gain than rounding, or `slack`, can hide."""
+        run = _Run(self, active, slack)
+        self.is_stuck, self.has_stalled = self.is_stuck & ~active, self.has_stalled & ~active
+        self.is_crawling = np.zeros(self.by.count, bool)
+        for _ in range(most_iterations):
+            if not run.active.any():
+                return
+            self.before_iteration()
+            run.iterate()
+            self.on_iteration()
+        self.is_stuck |= run.active
+
+
+class _Proposal(NamedTuple):
+    solver: Solver
+    step: Array
+    promised: Array  # the gain of each component, by its slope
+
+
+class _Run:
+    """Its arrays are for each component."""
+
+    def __init__(self, search: Search, active: Array, slack: Array | float) -> None:
+        self.search, self.by, self.active, self.slack = search, search.by, active.copy(), slack
+        self.radius, self.tolerance = np.full(self.by.count, search.longest), search.loosest
+        self.is_lifted = np.zeros(self.by.count, bool)  # its damping, in this iteration
+        self.first_magnitudes: Array | None = None
+        self.secants: Secants | None = None
+
+    def iterate(self) -> None:
+        search, here = self.search, self._expand()
+        noise = search.noise(here) + self.slack
+        proposal = self._proposal(here, noise)
+        is_quiet, bends_down = self.active & (proposal.promised <= noise), self.by.any(proposal.solver.downhill != 0)
+        line = LineSearch(search, here, proposal.step, noise, is_quiet)
+        line.run(self.active, bends_down)
+        search.step, search.has_bent_down = proposal.step, search.has_bent_down | bends_down
+        search.landmark = np.where(
+            self.by.spread(line.gains > _NOTABLE * here.magnitudes), search.point, search.landmark
+        )
+        has_failed = self.active & ~is_quiet & (line.gains <= 0)
+        if (on_saddle := is_quiet & bends_down).any():
+            is_quiet &= ~leave_saddle(search, proposal.solver.downhill, on_saddle, noise)
+        if not self.secants:  # only fresh curvature can end a search
+            self._note_failures(here, proposal, has_failed)
+            self._adapt_radius(here, proposal, line.lengths, has_failed)
+            self._retire(here, proposal, is_quiet)
+        # Eisenstat and Walker's rule: solve as accurately as the last model predicted.
+        self.tolerance = np.nan_to_num(np.abs(2 * line.gains / proposal.promised - 1), nan=1)
+        is_smooth = ~self.active | (~is_quiet & ~has_failed & (line.lengths > _SHORTEST_FOR_SECANTS))
+        self.secants = self._next_secants(here, proposal) if search.uses_secants and is_smooth.all() else None
+
+    def _expand(self) -> Expansion:
+        search, active = self.search, self.active
+        here = search.objective.narrowed(active).expand(search.point, active, with_curvature=self.secants is None)
+        if self.secants:
+            before = search.here
+            self.secants.learn(here.point - before.point, (here.gradient - before.gradient) * search.free(here))
+            here.scale = before.scale
+        if self.first_magnitudes is None:
+            self.first_magnitudes = here.magnitudes
+        search.here, search.losses = here, np.where(active, here.losses, search.losses)
+        search.scale = np.where(self.by.spread(active), here.scale, search.scale)
+        search.frozen = search.frozen | search.is_past_numbers()
+        return here
+
+    def _proposal(self, here: Expansion, noise: Array) -> _Proposal:
+        """A damped step that promises little says nothing, so the damping is then lifted."""
+        search = self.search
+        free = search.free(here) & self.by.spread(self.active)
+        slope = self.by.total(np.where(free & (here.scale > 0), here.gradient**2 / here.scale, 0))
+        wanted = np.fmax(np.fmax(self.tolerance, np.sqrt(_BEYOND_NOISE * noise / slope)), _TIGHTEST)
+        self.tolerance = np.fmin(wanted, search.loosest)
+        proposal = self._solved(here, free)
+        self.is_lifted = self.active & (proposal.promised <= noise) & (self.radius < WIDEST)
+        if self.is_lifted.any() and not self.secants:
+            self.radius = np.where(self.is_lifted, WIDEST, self.radius)
+            return self._solved(here, free)
+        return proposal
+
+    def _solved(self, here: Expansion, free: Array) -> _Proposal:
+        solver = self.secants or self.search.solver(here, free, self.radius)
+        step = -solver.solve(here.gradient * free, self.tolerance) * free
+        step = step if self.secants else self._within_bounds(here, step, free)
+        return _Proposal(solver, step, -self.by.total(here.gradient * step))
+
+    def _within_bounds(self, here: Expansion, step: Array, free: Array) -> Array:
+        """If the step crosses bounds, those entries stop there and the others make up for it."""
+        search, by, best = self.search, self.by, step
+        for _ in range(_MOST_BOUNCES):
+            reached = search.box.clip(here.point + step)
+            crosses = free & ~search.is_pole & (reached != here.point + step)
+            if not (crosses.any() and (free := free & ~crosses).any()):
                 break
-        return np.where(taken > 0, taken, lengths), gains
+            held, solver = np.where(free, 0, reached - here.point), search.solver(here, free, self.radius)
+            step = held - solver.solve((here.gradient + here.times(held)) * free, self.tolerance)
+            gain = -by.total(step * (here.gradient + here.times(step) / 2))
+            is_better = (gain > 0) & (by.total(step * here.gradient) < 0) & by.any(crosses)
+            best = np.where(by.spread(is_better), step, best)
+        return best
 
-    def _marching(self, here: Expansion, step: Array) -> Array:
-        """The entries that a longer step is for. If most of the step repeats the last one, the others have arrived."""
-        repeats, energy = step * self.step > self.step**2 / 4, here.scale * step**2
-        return repeats | self.by.spread(self.by.total(energy * repeats) < 0.8 * self.by.total(energy))
+    def _adapt_radius(self, here: Expansion, proposal: _Proposal, lengths: Array, has_failed: Array) -> None:
+        """It follows the move that the line search settled on."""
+        moved = lengths * self.by.largest(np.abs(proposal.step) / np.maximum(np.abs(here.point), self.search.units))
+        self.radius = np.select(
+            [has_failed, lengths < 1],
+            [
+                np.minimum(self.radius, moved) / _RADIUS_FACTOR,
+                np.maximum(moved, _SMALLEST_CUT * self.radius.clip(max=1)),
+            ],
+            np.minimum(_RADIUS_FACTOR * self.radius * lengths, WIDEST),
+        )
 
-    def _is_undefined_near(self, point: Array) -> Array:
-        return self.objective.local([~np.isfinite(each) * 1.0 for each in self.objective.element_losses(point)]) > 0
+    def _note_failures(self, here: Expansion, proposal: _Proposal, has_failed: Array) -> None:
+        search = self.search
+        if has_failed.any():
+            is_tiny = proposal.promised <= UNSEEN * here.magnitudes
+            is_tiny |= ~self.by.any(np.abs(proposal.step) > LAST_DIGITS * search.sizes)
+            search.has_stalled |= has_failed & is_tiny & (self.radius >= WIDEST)
+            search.is_stuck |= has_failed & ~search.has_stalled & (self.is_lifted | (self.radius < _NARROWEST))
 
-    def _leave_saddle(self, downhill: Array, components: Array, noise: Array) -> Array:
-        """Which of these components found a lower point along the direction in which they bend down."""
-        by, start, has_left = self.by, self.point, np.zeros(self.by.count, bool)
-        direction = np.nan_to_num(downhill / by.spread(by.largest(np.abs(downhill) / self.sizes)))
-        for length in (sign * 10.0**-power for power in range(7) for sign in (1, -1)):
-            if not (searching := components & ~has_left).any():
-                break
-            point = self.moved(start, length * direction * by.spread(searching))
-            losses = self.objective.losses(point, searching)
-            is_lower = searching & (losses < self.losses - noise)
-            self.point, self.losses = (
-                np.where(by.spread(is_lower), point, self.point),
-                np.where(is_lower, losses, self.losses),
-            )
-            has_left |= is_lower
-        return has_left
+    def _retire(self, here: Expansion, proposal: _Proposal, is_quiet: Array) -> None:
+        """Takes the components that have ended, for better or worse, out of the run."""
+        search, by, (_, step, promised) = self.search, self.by, proposal
+        assert self.first_magnitudes is not None
+        has_vanished = here.magnitudes < _VANISHED * self.first_magnitudes
+        self.active &= ~(is_quiet | has_vanished | search.has_stalled | search.is_stuck)
+        search.patience -= 1
+        if search.patience < 0:
+            search.is_crawling |= self.active & (RIDGE * by.total(here.scale * step**2) > _CRAWLING * promised)
+            self.active &= ~search.is_crawling
+
+    def _next_secants(self, here: Expansion, proposal: _Proposal) -> Secants | None:
+        end, secants = here.point + proposal.step, self.secants or Secants(proposal.solver, self.by)
+        return secants if len(secants.pairs) < MEMORY and np.array_equal(self.search.box.clip(end), end) else None

@@ -60,6 +60,5 @@ def shear(objective: Objective, point: Array, direction: Array, weights: Array) 
         cells = [design.cells(~is_pivot), Cells(rows, row_pivots[rows], column[rows])]
         part.adopt(Design.of(cells, part.row_count, objective.size, objective.is_small), offsets)
 
-    objective.each(rewrite)
-    objective.survey()
+    objective.alter(rewrite)
     return Shear(entries, point[entries], direction[entries], pivots[entries])

@@ -209,4 +209,5 @@ def _times(coefficient: Any, factor: Any) -> Any:
     for one, other in ((coefficient, factor), (factor, coefficient)):
         if np.ndim(one) == 0 and np.isfinite(one) and one != 0:
             return other if one == 1 else one * other
-    return times_partial(coefficient, factor)
+    product = coefficient * factor
+    return times_partial(coefficient, factor) if np.isnan(product).any() else product
