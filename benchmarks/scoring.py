@@ -69,25 +69,21 @@ def _written_out(columns: int) -> str:
 _PARTS = ((", ", "w{0}"), (" + ", "w{0} * T.x{0}"))
 
 
-def _first_and_second_run(script: Callable[[int], str], columns: int, lines: int) -> list[float]:
-    """The second has its machine code already, so the gap between them is the time to compile."""
+def _cpu_seconds(script: Callable[[int], str], columns: int, lines: int, repeats: int) -> float:
     x = np.random.default_rng(0).normal(size=(columns + 1, lines))
     inputs = {"T": {f"x{n}": x[n] for n in range(columns)} | {"y": x.sum(axis=0)}}
     envdiff.run("autodiff Scalar with\n  params a auto\n  return a^2", engine="native")  # the imports
     times = []
-    for _ in range(2):
+    for _ in range(repeats):
         start = time.process_time()
         envdiff.run(script(columns), inputs=inputs, engine="native", threads=1)
         times.append(time.process_time() - start)
-    return times
+    return min(times)
 
 
-def wide_data(lines: int = 50_000) -> Rows:
-    yield f"least squares on {lines:,} lines", "fit, CPU s", "compiling, CPU s"
-    for name, script, columns in (
-        ("`unpivot`", _unpivoted, 5),
-        ("`unpivot`", _unpivoted, 200),
-        ("written out", _written_out, 200),
-    ):
-        first, second = in_new_process(_first_and_second_run, script, columns, lines)
-        yield f"{columns} columns, {name}", second, first - second
+def wide_data(lines: int = 100_000) -> Rows:
+    """The first run of a process on few lines is mostly checking and compiling."""
+    yield "least squares", f"{lines:,} lines, CPU ms", "first run on 300 lines, CPU ms"
+    for script, columns in ((_unpivoted, 5), (_unpivoted, 200), (_written_out, 200)):
+        times = (in_new_process(_cpu_seconds, script, columns, *size) for size in ((lines, 3), (300, 1)))
+        yield f"{columns} columns, {'`unpivot`' if script is _unpivoted else 'written out'}", *(1e3 * t for t in times)

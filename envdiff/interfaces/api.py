@@ -11,10 +11,12 @@ from typing import Any, TypedDict, Unpack
 
 from envdiff.base.errors import EnvdiffError, Source
 from envdiff.base.fits import Epoch, Progress
+from envdiff.base.models import Contents
 from envdiff.check import tree
 from envdiff.check.exports import exports_of
 from envdiff.check.scope import Schema
 from envdiff.check.script import check as check_script
+from envdiff.data.exchange.borrowing import give_back
 from envdiff.evaluate.script import Script
 from envdiff.fitting.context import Context
 from envdiff.interfaces.outputs import Explanation
@@ -110,16 +112,17 @@ class Program:
         settings = {**settings, "inputs": (inputs := _bound(settings.get("inputs")))}
         is_whole = len(schema.tables) == 1 and not (schema.variables or schema.functions)
         checked, modules = self._checked(schema, settings, is_interactive)
-        if not (exports_of(checked) and is_whole):
-            script = Script(store, context)
-            files = script.run_to_end(checked)
-            return Result(schema, store, script.outputs, files, None if is_whole else EnvdiffError(_IN_PARTS))
-        from envdiff.evaluate.stored.keeping import Keeping
+        model: Contents | EnvdiffError | None = None if is_whole else EnvdiffError(_IN_PARTS)
+        if is_whole and exports_of(checked):
+            from envdiff.evaluate.stored.keeping import Keeping
 
-        script = Keeping(store, context, checked)
-        files = script.run_to_end(checked)
-        model = script.contents(self.source, self._statements, modules, inputs)
-        return Result(schema, store, script.outputs, files, model)
+            script = Keeping(store, context, checked)
+            files = script.run_to_end(checked)
+            outputs, model = script.outputs, script.contents(self.source, self._statements, modules, inputs)
+        else:
+            plain = Script(store, context)
+            outputs, files = plain.outputs, plain.run_to_end(checked)
+        return Result(schema, store, give_back(store, outputs) if inputs else outputs, files, model)
 
 
 class Session:

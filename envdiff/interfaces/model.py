@@ -19,6 +19,7 @@ from envdiff.check import tree
 from envdiff.check.scope import Schema
 from envdiff.check.script import check
 from envdiff.data.exchange.binding import bind
+from envdiff.data.exchange.borrowing import give_back
 from envdiff.data.exchange.inputs import InputTable
 from envdiff.evaluate.stored.memos import Kind
 from envdiff.evaluate.stored.plan import Plan
@@ -125,7 +126,7 @@ class Model:
         shown = self._shown if scores.plan is self._plan else _only_exports(scores.schema, scores.plan)
         wanted = {*scores.plan.exports, *(key for table in scores.plan.tables for key in table.key)}
         scores.store.columns = {each: column for each, column in scores.store.columns.items() if each in wanted}
-        return Result(shown, scores.store, [], [])
+        return Result(shown, scores.store, give_back(scores.store, []), [])
 
     def scores(self, settings: Settings) -> Scores:
         """All that a prediction computes."""

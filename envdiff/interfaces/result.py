@@ -13,7 +13,6 @@ from envdiff.base.errors import EnvdiffError, suggest
 from envdiff.base.tiles import TileItem
 from envdiff.base.values import Array, Column
 from envdiff.check.scope import Schema
-from envdiff.data.exchange.borrowing import give_back
 from envdiff.interfaces.outputs import Fit, Tile, html_of, printable
 from envdiff.tables.schema import SCALAR, Table, Variable
 from envdiff.tables.store import Store
@@ -85,7 +84,7 @@ class Result(Mapping[str, Any]):
         model: Contents | EnvdiffError | None = None,
     ) -> None:
         self._schema, self._store, self._model = schema, store, model
-        self.outputs = [printable(output) for output in give_back(store, outputs)]
+        self.outputs = [printable(output) for output in outputs]
         self.tiles = [output for output in self.outputs if isinstance(output, Tile)]
         self.fits = [output for output in self.outputs if isinstance(output, Fit)]
         self.files = list(files)
