@@ -74,6 +74,15 @@ Sales.Again = Pairs.Y"""
     assert result["Skus.Near"].tolist() == [data["X"][np.isin(data["Sku"], (k, k + 1))].sum() for k in range(3)]
 
 
+def test_a_running_mode_and_argmax():
+    data = sales()
+    source = "Sales.Mode = mode(Sales.X) by Sales.Sku scan auto\nSales.Best = argmax(Sales.X, Sales.Day) scan auto"
+    result = envdiff.run(source, inputs={"Sales": data})
+    so_far = [data["X"][: line + 1][data["Sku"][: line + 1] == sku] for line, sku in enumerate(data["Sku"])]
+    assert result["Sales.Mode"].tolist() == [min(statistics.multimode(x)) for x in so_far]
+    assert result["Sales.Best"].tolist() == [data["Day"][data["X"][:n].argmax()] for n in range(1, 61)]
+
+
 def test_a_huge_value_costs_no_digits_to_other_windows():
     result = envdiff.run("T.Y = sum(T.X) over [-1 .. 0]", inputs={"T": {"X": [1e20, 0.25, 0.5, 1]}})
     assert result["T.Y"].tolist()[2:] == [0.75, 1.5]

@@ -13,7 +13,7 @@ from envdiff.check.relations import common_table, covers, most_downstream, requi
 from envdiff.check.scope import Enclosure, Scope, checks, constant
 from envdiff.check.whole_tables import body_with_twins
 from envdiff.syntax import ast
-from envdiff.tables.schema import LINE_NUMBER, SCALAR, Table, Variable, variable
+from envdiff.tables.schema import SCALAR, Table, Variable, variable
 
 
 def _head(each: ast.Each) -> Span:
@@ -106,7 +106,7 @@ def _lines(
             raise EnvdiffError("A range needs both ends here, as in `for n = 1 .. 9`.", span)
         first, last = (scope.scalar(end, Type.NUMBER, "A range's end") for end in (low, high))
         table, before = Table(span.text), apply(scope, "-", [first, constant(span, Type.NUMBER, 1)], span)
-        line = tree.Read(span, Type.NUMBER, (table,), variable(table, LINE_NUMBER, Type.NUMBER))
+        line = tree.Read(span, Type.NUMBER, (table,), variable(table, tree.TURN, Type.NUMBER))
         return table, {name.key: apply(scope, "+", [line, before], span)}, apply(scope, "-", [last, before], span)
     bound = {name.key: scope.value(value) for name, value in each.bindings}
     tables = tables_of(scope, bound.values())

@@ -15,7 +15,7 @@ from envdiff.base.values import Array, Column, Type, chosen, zero
 from envdiff.check import tree
 from envdiff.evaluate.aggregates import aggregate
 from envdiff.evaluate.demand import Demand
-from envdiff.evaluate.lookups import look_up
+from envdiff.evaluate.lookups import Recent, look_up
 from envdiff.evaluate.scans import run_each
 from envdiff.evaluate.simulations import simulate
 from envdiff.fitting.context import Context
@@ -49,6 +49,7 @@ class Columns(Walker[Column]):
         self.table = SCALAR  # in which the value being computed is wanted
         self.demand = Demand(SCALAR)
         self.in_function = False
+        self.recent = Recent()
         self._blaming: Callable[[Array], Array] | None = None  # the test that each operation's result is put to
 
     def execute(self, statement: tree.Statement) -> None:

@@ -9,6 +9,7 @@ from contextlib import ExitStack, contextmanager
 import numpy as np
 
 from envdiff.base.errors import EnvdiffError, Span
+from envdiff.base.ragged import bounds_of, expand
 from envdiff.base.values import Array
 from envdiff.record.places import Place, Value, at
 from envdiff.record.sources import Sources
@@ -20,28 +21,44 @@ from envdiff.tape.tabulate import NotData, lines_from_zero, tabulate
 
 
 class Segments:
-    """The kept lines of a table, in order, split by their line in an upstream table: the anchor."""
+    """The kept lines of a table, in order, split by their lines in one or two upstream tables: the anchors."""
 
-    def __init__(self, sources: Sources, table: Table, anchor: Table, keys: Sequence[Array] = ()) -> None:
-        store = sources.store
-        self.sources, self.table, self.anchor = sources, table, anchor
-        groups, kept = store.lines(table, anchor), store.kept_lines(table)
+    def __init__(self, sources: Sources, table: Table, anchors: Sequence[Table], keys: Sequence[Array] = ()) -> None:
+        store, size = sources.store, sources.store.sizes[table]
+        self.sources, self.table, self.anchors = sources, table, anchors
+        kept = store.kept_lines(table)
+        if anchors[0] is SCALAR and kept is None and not keys:
+            self.is_table_order, self.starts, self.turns = True, np.array([0, size]), Turns(size, size, True)
+            return
+        groups = store.lines(table, anchors[0])
+        if len(anchors) > 1:
+            groups = groups.astype(np.int64) * store.sizes[anchors[1]] + store.lines(table, anchors[1])
         if kept is not None:
             groups, keys = groups[kept], [key[kept] for key in keys]
         self.order = ordering([groups, *keys]) if kept is None else kept[ordering([groups, *keys])]
-        counts = np.bincount(groups, minlength=store.sizes[anchor])
-        self.starts = np.concatenate([[0], np.cumsum(counts)])
+        if len(anchors) > 1:  # most pairs may have no line, so those that do are searched for
+            self.pairs, counts = np.unique(groups, return_counts=True)
+        else:
+            counts = np.bincount(groups, minlength=store.sizes[anchors[0]])
+        self.starts = bounds_of(counts)
         self.is_table_order = kept is None and bool((self.order[1:] > self.order[:-1]).all())
-        self.turns = Turns(
-            int(counts.max(initial=0)), len(groups) / max(len(counts), 1), anchor is SCALAR and kept is None
-        )
+        typical = len(groups) / max(math.prod(store.sizes[anchor] for anchor in anchors), 1)
+        self.turns = Turns(int(counts.max(initial=0)), typical, anchors[0] is SCALAR and kept is None)
 
     def first(self, place: Place, offset: int = 0) -> Node:
-        if self.anchor is SCALAR and not offset:
-            return self.sources.builder.constant(0)
-        return self.sources.load(
-            (self, "starts"), "starts", lambda: self.starts, Kind.INDEX, place.line(self.anchor) + offset
-        )
+        sources = self.sources
+        if self.anchors[0] is SCALAR and not offset:
+            return sources.builder.constant(0)
+        if len(self.anchors) == 1:
+            segment = place.line(self.anchors[0]) + offset
+        else:
+            rows, columns = self.anchors
+            pairs = np.append(self.pairs, np.iinfo(np.int64).max)
+            buffer = sources.once((self, "pairs"), lambda: sources.builder.arrays.data("pairs", pairs))
+            segment = sources.builder.search(
+                buffer, place.line(rows) * sources.size(columns) + place.line(columns) + offset
+            )
+        return sources.load((self, "starts"), "starts", lambda: self.starts, Kind.INDEX, segment)
 
     def count(self, place: Place) -> Node:
         return self.sources.size(self.table) if self.turns.is_whole_table else self.first(place, 1) - self.first(place)
@@ -59,7 +76,7 @@ class Segments:
 
         def ranks() -> Array:
             ranks = np.zeros(self.sources.store.sizes[self.table], np.int32)
-            ranks[self.order] = np.arange(len(self.order)) - np.repeat(self.starts[:-1], np.diff(self.starts))
+            ranks[slice(None) if self.is_table_order else self.order] = expand(np.diff(self.starts))[1]
             return ranks
 
         return select(
@@ -85,8 +102,8 @@ class Loops:
         ] or [SCALAR]
 
     def segments(self, table: Table) -> Segments:
-        anchor = self.anchors(table)[0]
-        return self.sources.once((Segments, table, anchor), lambda: Segments(self.sources, table, anchor))
+        anchors = self.anchors(table)[:2]
+        return self.sources.once((Segments, table, *anchors), lambda: Segments(self.sources, table, anchors))
 
     def axes(self, tables: Sequence[Table]) -> list[Table]:
         return list(dict.fromkeys(axis for table in tables for axis in self.start.axes(table)))
@@ -113,7 +130,7 @@ class Loops:
         if unit in self.start.routes:
             yield self.start, self.builder.constant(0)
             return
-        segments = Segments(self.sources, unit, self.anchors(unit)[0], keys) if keys else self.segments(unit)
+        segments = Segments(self.sources, unit, self.anchors(unit)[:2], keys) if keys else self.segments(unit)
         with self._loop(self.start, segments, ordered, skip) as place:
             yield self._filtered(place, (unit, *reads)), place.turns[segments]
 
@@ -125,7 +142,7 @@ class Loops:
             line = segments.line(segments.first(start) + turn)
             place = place.pin(table, line)._replace(turns={**place.turns, segments: turn})
             alone = Place(self.sources, {table: line}, place.live)
-            for anchor in self.anchors(table)[1:]:
+            for anchor in self.anchors(table)[2:]:
                 place = place.only_if(equal(alone.line(anchor), start.line(anchor)))
             yield place
 
@@ -140,10 +157,30 @@ class Loops:
                 place = place.only_if(kept)
         return place
 
+    @contextmanager
+    def _trial(self, table: Table) -> Iterator[Node]:
+        """A loop over all the table's lines, which is recorded only to be looked at, and is then taken off the tape."""
+        size, recorded = self.store.sizes[table], self.builder.size
+        with self.builder.loop(size, Turns(size, 0), ordered=True) as line:
+            yield line
+        self.builder.block.nodes.pop()
+        self.builder.size = recorded
+
+    def as_data(self, values: Sequence[Value], table: Table, reads: Collection[Table]) -> list[Array] | None:
+        """The values on every line of the table, then whether it is live; if nothing but that line has a say."""
+        with self._trial(table) as line:
+            place = self._filtered(self.start._replace(live=self.builder.constant(True)).pin(table, line), reads)
+            nodes = [*(at(value, place) for value in values), place.live]
+        size = self.store.sizes[table]
+        try:
+            return [tabulate(node, self.builder.arrays, size, {line: lines_from_zero(size)}) for node in nodes]
+        except NotData:
+            return None
+
     def tabulate(self, value: Value, table: Table, span: Span) -> Array:
         """A key's value on every line of the table. It is needed before the tape runs."""
         store, size = self.store, self.store.sizes[table]
-        with self.builder.loop(size, Turns(size, 0), ordered=True) as line:  # never runs: nothing uses its result
+        with self._trial(table) as line:
             node = at(value, self.start.pin(table, line))
             given = {line: lines_from_zero(size)}
             for other in self.start.routes:
@@ -194,6 +231,6 @@ class Slots:
 
     def scratch(self, name: str) -> Buffer:
         spare = int(bool(self.axes))
-        may_skip = self.loops.store.filters or any(len(self.loops.anchors(axis)) > 1 for axis in self.axes)
+        may_skip = self.loops.store.filters or any(len(self.loops.anchors(axis)) > 2 for axis in self.axes)
         fill = 0.0 if spare and may_skip else None
         return self.loops.builder.scratch(name, self.length + spare, self.capacity + spare, fill=fill)

@@ -23,6 +23,7 @@ from envdiff.record.faults import (
     truth,
 )
 from envdiff.record.frames import Frame, Stream
+from envdiff.record.invariants import invariant
 from envdiff.record.lookups import find_line
 from envdiff.record.loops import Loops, Slots
 from envdiff.record.places import Place, Value, Vector, at, depth_of
@@ -42,7 +43,7 @@ from envdiff.tape.nodes import (
     Touch,
     known,
 )
-from envdiff.tape.primitives import equal, select
+from envdiff.tape.primitives import equal, select, to_number
 from envdiff.tape.tabulate import NotData, tabulate
 
 _DEEPEST_RECIPE = 40  # a deeper vector is computed and stored, so that nothing recurses on a script's length
@@ -174,6 +175,8 @@ class Recorder(Walker[Value]):
         if variable in self.locals:
             local = self.locals[variable]
             return self._own_row(local, variable.table, span) if tables else at(local, self.place)
+        if variable.key == tree.TURN:
+            return self.lift(tables, lambda place: to_number(place.line(variable.table)) + 1.0)
         if variable not in self.store.columns and variable.key != LINE_NUMBER and variable not in self.parameters:
             raise never_assigned(variable, span)
         return self.lift(tables, lambda place: self._entry(variable, place))
@@ -299,7 +302,9 @@ class Recorder(Walker[Value]):
         by = [loops.tabulate(self.value(key), aggregate.source, key.span) for key in aggregate.by]
         order = self.sort_keys(aggregate, loops, aggregate.source) if aggregate.runs else []
         self.builder.origin = Origin(aggregate.span, aggregate.aggregator.signature)
-        aggregation = Aggregation(aggregate, loops, value, when, by, order)
+        is_repeated = bool(current) or self.builder.block is not self.builder.root
+        once = invariant(aggregate, loops, value, when, by) if is_repeated else None
+        aggregation = once or Aggregation(aggregate, loops, value, when, by, order)
 
         def compute(place: Place) -> Node:
             keys, fallback = _keys_at(sought, place), at(default, place)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
+from envdiff.base import limits
 from envdiff.base.errors import EnvdiffError
 from envdiff.check import tree
 from envdiff.record.faults import as_number
@@ -19,7 +20,7 @@ from envdiff.tape.primitives import select
 if TYPE_CHECKING:
     from envdiff.record.recorder import Recorder
 
-_MOST_TURNS = 100_000_000  # of a `for` over a range
+_MOST_TURNS = 1_000_000_000  # of a `for` over a range
 
 Values = Mapping[Variable, Value]
 Allocate = Callable[[str, Node, int, Kind], Buffer]
@@ -80,6 +81,8 @@ class Scan:
         self.recorder, self.each, self.loops, self.skip = recorder, each, recorder.loops, skip
         if each.turns:
             recorder.store.sizes[each.table] = _turns(recorder, each.turns)
+        if each.turns and each.order:
+            limits.require_lines(recorder.store.sizes[each.table], each.table.name, each.span)
         self.unit = self.loops.unit(each.order_table, bool(each.order))
         self.keys = recorder.sort_keys(each, self.loops, self.unit)
         self.count = self.loops.segments(self.unit).count(recorder.place)

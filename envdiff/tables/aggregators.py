@@ -25,7 +25,7 @@ from envdiff.base.values import (
 from envdiff.library.ranvars import algebra, sums, zedfuncs
 from envdiff.tables import piecewise_aggregators as piecewise
 from envdiff.tables.folds import Ranges, Running, Totals
-from envdiff.tables.keys import Groups, ordering, sort_key
+from envdiff.tables.keys import Groups, encode, ordering, sort_key
 from envdiff.tables.reductions import ADD, EXPONENTIALS, LARGEST, MULTIPLY, TIES, Reduction
 from envdiff.tape.primitives import minimum
 
@@ -194,7 +194,11 @@ def _single(totals: Totals, column: Column) -> Column:
 
 def _label_of_extreme(descends: bool) -> OnColumns:
     def compute(totals: Totals, values: Column, labels: Column) -> Column:
-        order, ranks = ordering([sort_key(values, descends)]), np.empty(totals.lines, np.intp)
+        keys = sort_key(values, descends)
+        if not isinstance(totals, Ranges):  # then no sort is needed
+            is_extreme = keys == totals.on_lines(_min(totals, keys))
+            return labels.take(_edge(_min, totals, np.where(is_extreme, np.arange(totals.lines), np.inf)))
+        order, ranks = ordering([keys]), np.empty(totals.lines, np.intp)
         ranks[order] = np.arange(totals.lines)
         return labels.take(order[_edge(_min, totals, ranks)])
 
@@ -202,11 +206,12 @@ def _label_of_extreme(descends: bool) -> OnColumns:
 
 
 def _mode(totals: Totals, values: Array) -> Array:
-    pairs = Groups([totals.groups, values])
-    counts = np.bincount(pairs.codes)
-    by_group = Totals(len(pairs), pairs.keys[0], totals.group_count)
-    is_commonest = counts == by_group.on_lines(_max(by_group, counts))
-    return _min(by_group, np.where(is_commonest, pairs.keys[1], np.inf))
+    """Each line has seen its own value some number of times. The line with the most has the mode."""
+    (distinct, codes), times = encode(values), np.empty(totals.lines)
+    pairs = Groups([totals.groups, codes]).codes
+    times[ordering([pairs])] = expand(np.bincount(pairs))[1]
+    best = _max(totals, times * len(distinct) + (len(distinct) - 1 - codes.astype(np.int64)))
+    return distinct[::-1][np.maximum(best, 0).astype(np.int64) % len(distinct)]
 
 
 def _join(totals: Totals, texts: Column, separators: Column) -> Column:
@@ -273,7 +278,7 @@ FORMS = (
     ),
     Aggregator(
         "mode(x)", "The commonest value; the smallest on a tie.", _mode, _KEYS, None,
-        reach=Reach.GROUPS, takes_keys=True,
+        reach=Reach.RUNNING, takes_keys=True,
     ),
     Aggregator(
         "distinct(x)", "How many different values there are.", _distinct, _KEYS, reach=Reach.RUNNING, takes_keys=True

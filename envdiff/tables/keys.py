@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import math
+from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from envdiff.base.blockwise import blocks, by_blocks, gather
+from envdiff.base.dictionaries import Texts
 from envdiff.base.values import Array, Column, index_dtype
 from envdiff.tape.hashing import FIRST_MULTIPLIER
 from envdiff.tape.nodes import Operand
 from envdiff.tape.primitives import select, to_number
 
+_WORDS_PER_BISECTION = 4000  # hashing as many takes about as long
 _FEW = 512
 _SAMPLE_LINES = 1 << 18
 
@@ -62,7 +65,7 @@ def _encode_dense(values: Array, low: int, width: int) -> tuple[Array, Array]:
 
 def positions(distinct: Array, sought: Array) -> Array:
     """Where each sought value is among the sorted distinct ones, or -1. NaN is nowhere."""
-    dtype, distinct = index_dtype(len(distinct)), distinct.astype(np.float64)
+    dtype, distinct = index_dtype(len(distinct)), distinct.astype(np.float64, copy=False)
     if not len(distinct):
         return np.full(sought.shape, -1, dtype)
 
@@ -98,14 +101,14 @@ class Groups:
     def __init__(self, keys: Sequence[Array]) -> None:
         distinct, self.codes = encode(keys[0])
         self.keys = [distinct]
-        self._first = distinct
+        self._first = distinct.astype(np.float64, copy=False)
         self._further: list[tuple[Array, Array]] = []
         for key in keys[1:]:
             distinct, codes = encode(key)
             pairs, self.codes = encode(self.codes.astype(np.int64) * len(distinct) + codes)
             earlier, last = np.divmod(pairs, max(len(distinct), 1))
             self.keys = [*(values[earlier] for values in self.keys), distinct[last]]
-            self._further.append((distinct, pairs))
+            self._further.append((distinct.astype(np.float64, copy=False), pairs.astype(np.float64)))
 
     def __len__(self) -> int:
         return len(self.keys[0])
@@ -144,11 +147,20 @@ def find(keys: Sequence[Column], sought: Sequence[Column], groups: Groups | None
     return np.asarray(groups.find([in_words_of(key, each) for key, each in zip(keys, sought, strict=True)]))
 
 
+class Index:
+    """Finds lines by their keys. Making one takes a pass over them, and each search then takes none."""
+
+    def __init__(self, keys: Sequence[Column]) -> None:
+        self._keys, self._groups = keys, Groups([key.values for key in keys])
+        self._lines = np.append(self._groups.first_lines(), -1).astype(index_dtype(len(keys[0])))
+
+    def lines(self, sought: Sequence[Column]) -> Array:
+        """The line that has each sought combination of keys, or -1."""
+        return np.asarray(self._lines[find(self._keys, sought, self._groups)])
+
+
 def find_lines(keys: Sequence[Column], sought: Sequence[Column]) -> Array:
-    """The line that has each sought combination of keys, or -1."""
-    groups = Groups([key.values for key in keys])
-    lines = np.append(groups.first_lines(), -1).astype(index_dtype(len(keys[0])))
-    return np.asarray(lines[find(keys, sought, groups)])
+    return Index(keys).lines(sought)
 
 
 def in_words_of(column: Column, other: Column) -> Array:
@@ -159,4 +171,16 @@ def in_words_of(column: Column, other: Column) -> Array:
     if known is other.dictionary:
         return other.held
     other = other.compacted() if len(other.dictionary) > other.held.size else other
+    if len(other.dictionary) * _WORDS_PER_BISECTION < len(known):
+        return gather(np.array([_position(known, word) for word in other.dictionary.strings()], np.int64), other.held)
     return gather(known.find(other.dictionary), other.held)
+
+
+def _position(words: Texts, word: str) -> int:
+    """Among sorted words, or -1."""
+
+    def word_at(position: int) -> str:
+        return words.take(np.array([position])).strings()[0]
+
+    position = bisect_left(range(len(words) - 1), word, key=word_at)
+    return position if word_at(position) == word else -1

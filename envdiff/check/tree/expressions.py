@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 
 Tables: TypeAlias = tuple[Table, ...]
+TURN = "#turn"  # the key of the one column of a `for` over a range: 1, 2, 3…
 
 
 class Constant(NamedTuple):
