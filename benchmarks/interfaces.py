@@ -60,6 +60,41 @@ def _repeated_run(lines: int) -> float:
     return seconds(lambda: program.run(inputs={"T": {"X": rng.random(lines), "Y": rng.random(lines)}}), 10)
 
 
+def _on_lines(script: str, lines: int) -> float:
+    """The script has two unrelated tables, `T` and `U`, with a key `K` for every ten lines."""
+    rng = np.random.default_rng(0)
+    inputs = {name: {"X": rng.random(lines), "K": rng.integers(1, lines // 10 + 1, lines)} for name in "TU"}
+    return seconds(functools.partial(envdiff.run, script.replace("LINES", str(lines)), inputs=inputs))
+
+
+_PAIRS = """
+table Shops[shop] = extend.range(10)
+table Days[day] = extend.range(LINES / 10)
+expect T.shop = 1 + floor(10 * T.X)
+expect T.day = T.K
+Shops.Best = each Shops
+  Days.Sold = each Days
+    return sum(T.X)
+  return max(Days.Sold)"""
+_PROCESS = "def process f(x: number) with\n  keep s = 0\n  s = max(0, s + x - 0.5)\n  return s\n"
+_SCRIPTS = {
+    "`avg` of n unrelated lines, in a block of n": (
+        "autodiff T with\n  params a auto\n  return (a - T.X * avg(U.X))^2",
+        10_000,
+    ),
+    "`by … at` on n lines, in an `each` of n": ("T.Y = each T\n  return sum(U.X) by U.K at T.K", 10_000),
+    "n sales summed in `each Shops`, `each Days`": (_PAIRS, 10_000),
+    "a lookup among n keys, in a `loop` of n / 100": (
+        "table G = by T.X\nG.Y = 1\nloop i in 1 .. LINES / 100\n  y = G.Y[i]",
+        30_000,
+    ),
+    "a `for` of n lines that averages them": ("T.Y = for x in T.X\n  return x - avg(T.X)", 100_000),
+    "a window of 28 over n lines": ("T.Y = avg(T.X) over [-27 .. 0]", 100_000),
+    "a process over n lines": (_PROCESS + "T.Y = f(T.X) by T.K scan auto", 100_000),
+    "100 runs of `montecarlo` on n lines": ("montecarlo 100 with\n  sample T.R = ranvar(random.poisson(T.X))", 5_000),
+    "a sum of ranvars, and its CRPS, on n lines": ("T.Y = crps(poisson(T.X) + negativeBinomial(T.X, 2), 1)", 10_000),
+    "the ranvars of n values, by key": ("table G = by T.K\nG.R = ranvar(50 * T.X)", 100_000),
+}
 _TASKS: dict[str, tuple[Callable[[int], float], int]] = {
     "a script of n lines, whole process": (_long_script, 2_000),
     "compiling a block of n operations": (functools.partial(in_new_process, _long_block), 500),
@@ -67,7 +102,7 @@ _TASKS: dict[str, tuple[Callable[[int], float], int]] = {
     "the same with `--format csv`": (lambda lines: _show(lines, "--format", "csv"), 100_000),
     "a REPL entry that sums n lines": (_repl_line, 100_000),
     "`program.run` again: 10 epochs on n new lines": (_repeated_run, 10_000),
-}
+} | {name: (functools.partial(_on_lines, script), size) for name, (script, size) in _SCRIPTS.items()}
 
 
 def growth() -> Rows:

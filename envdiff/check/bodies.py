@@ -9,21 +9,21 @@ from envdiff.base import limits
 from envdiff.base.errors import EnvdiffError, Span, suggest
 from envdiff.base.values import Type
 from envdiff.check import tree
-from envdiff.check.scope import STATEMENT_CHECKS, Enclosure, Scope, checks
+from envdiff.check.scope import Enclosure, Scope, checks
 from envdiff.syntax import ast
 from envdiff.syntax.unsupported import refuse_if_unsupported
 from envdiff.tables.schema import SCALAR, Variable
 
+_TYPES = {str(type_): type_ for type_ in Type}
 _MODIFIERS = ("const", "autodiff", "pure")
 
 
 def type_named(name: ast.Name) -> Type:
-    names = [type_.value for type_ in Type]
-    if name.key not in names:
+    if name.key not in _TYPES:
         refuse_if_unsupported(name.text, name.span)
-        message = f"There is no type `{name.text}`.{suggest(name.text, names)} The types are {', '.join(names)}."
+        message = f"There is no type `{name.text}`.{suggest(name.text, _TYPES)} The types are {', '.join(_TYPES)}."
         raise EnvdiffError(message, name.span)
-    return Type(name.key)
+    return _TYPES[name.key]
 
 
 def returned(body: ast.Block, what: str, span: Span) -> tuple[ast.Block, ast.Expression]:
@@ -111,11 +111,3 @@ def _function_body(body: ast.Block, scope: Scope, results: list[Variable], name:
         raise EnvdiffError(f"This `return` gives another type than the first one of `{name.text}`.", expression.span)
     results[:] = variables
     return (*before, tree.Assign(expression.span, tuple(variables), value))
-
-
-def _modules_are_lacking(statement: ast.Import | ast.Public, scope: Scope) -> list[tree.Statement]:
-    raise EnvdiffError("envdiff does not support this feature yet: `import` and modules.", statement.span)
-
-
-STATEMENT_CHECKS.setdefault(ast.Import, _modules_are_lacking)
-STATEMENT_CHECKS.setdefault(ast.Public, _modules_are_lacking)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from envdiff.base import limits
 from envdiff.base.errors import EnvdiffError, Span, suggest
 from envdiff.base.values import Type
-from envdiff.check import processes, simulations, tree, walks
+from envdiff.check import tree
 from envdiff.check.aggregates import check_aggregate, is_aggregate
 from envdiff.check.applications import apply as apply
 from envdiff.check.names import spread
@@ -19,7 +19,6 @@ from envdiff.syntax.unsupported import refuse_if_unsupported
 from envdiff.tables.aggregators import AGGREGATORS
 from envdiff.tables.schema import SCALAR, variable
 
-_REGISTERED = (processes, simulations, walks)
 _LITERAL_TYPES = {float: Type.NUMBER, bool: Type.BOOLEAN, str: Type.TEXT}
 # Calls that are about their arguments' meaning, not just their values. Each check registers here, in lower case.
 SPECIAL_CALLS: dict[str, Callable[[ast.Call, Scope], tree.Expression]] = {}

@@ -33,6 +33,7 @@ autodiff | autodiff T epochs: 10 with | Fits the block's `params` on the lines o
 params | params x in [0 ..] auto | Declares a parameter of a block; `params T.X` has one entry per line of T.
 auto | params x auto(mean, stdev) | Starts from a normal draw, by default (1, 0.1). `scan auto` is table order.
 abstract | params T.X abstract auto | A parameter whose entries are named by others, as in `params x = T.X[key]`.
+~ | params T.X ~ normal(mean, deviation) | Makes the entries random effects, which are integrated out.
 in | params x in [low .. high] | Inclusive bounds; either may be left out. Also in `loop` and `for`.
 return | return (loss; name: metric) | Ends a block with its loss and metrics, or a function or `each` with its value.
 export | export T.X = e | In a block, an assignment that outlives it. In a module, marks what others may import.
@@ -80,12 +81,15 @@ epochs | epochs: 10 | How many times each line is visited. With `"newton"` or `"
 learningRate | learningRate: 0.01 | The size of a step.
 batch | batch: 1 | The lines per step.
 validation | validation: 0.2 | A share of lines, or a boolean column, to score and never train on. None by default.
+train | train: condition | Lines that fail it are neither fitted nor scored, but get their exports.
 mode | mode: "gradient" | Leaves each parameter's gradient in it. `"parallel"` trades a little progress for time.
 optimizer | optimizer: "adam" | `"adam"` and `"sgd"` take steps. `"newton"` and `"lbfgs"` find the minimum.
 weightDecay | weightDecay: 0 | The share of its value that an entry loses at each step that touches it.
 l2 | l2: 0 | Adds this multiple of an entry to its gradient.
 l1 | l1: 0 | Pulls entries toward 0, which they can reach exactly.
 shuffle | shuffle: true | `false` visits the lines in table order.
+errors | errors: "robust" | The kind of standard errors. `"likelihood"` is the default if the loss is one.
+cluster | cluster: key | Robust standard errors that let lines with the same key share their luck.
 """)
 TILES = _topics("""
 table | show table "Title" with a, b | Columns; takes `group by`, `order by` and `limit`.
@@ -104,12 +108,15 @@ slices | show table "Title" slices: dimension with | Makes the tile once for eac
 """)
 _SPECIAL_CALLS = _topics("""
 isMissing | isMissing(T.X) | Which cells of a column that was read with `?` were empty, null or NaN.
+stderr | stderr(e) default v | After a block, the standard error of an expression of its parameters; `v` where none.
+unpivot | unpivot(Features) | On the cross of a table and its `columns`, their values.
 tryParseNumber | isOk, value = tryParseNumber(t) | Whether the text spells a number, and that number or 0.
 """)
 _TABLE_MAKERS = _topics("""
 extend.range | extend.range(n) | A table whose column N runs from 1 to n. With a column, that for each of its lines.
 extend.ranvar | extend.ranvar(r[, gap[, multiplier[, reach]]]) | A table of a ranvar's buckets, from Min to Max.
 cross | cross(A, B) | A table of all pairs of lines, B varying fastest.
+columns | columns(T, "Age", "Price*") | A table with a line for each matching number column of T.
 """)
 _COMMANDS = _topics("""
 :help | :help [NAME] | Describe a name, or list the `functions`, `keywords` or `options`.

@@ -287,7 +287,7 @@ class Recorder(Walker[Value]):
         column = self.sources.glossary.column
         return [
             sort_key(column(key.type, loops.tabulate(self.value(key), table, key.span)), descends)
-            for key, descends in zip(walk.order, walk.descends or (), strict=True)
+            for key, descends in zip(walk.order, walk.descends, strict=True)
         ]
 
     def _default(self, expression: tree.Aggregate | tree.Lookup) -> Value:

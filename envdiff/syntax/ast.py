@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, TypeAlias
 
-from envdiff.base.errors import Span
+from envdiff.base.errors import EnvdiffError, Span
 
 
 class Name(NamedTuple):
@@ -392,10 +392,24 @@ class Show(NamedTuple):
     options: tuple[Option, ...] = ()
 
 
+class Broken(NamedTuple):
+    """Text that is no statement."""
+
+    span: Span
+    mistakes: tuple[EnvdiffError, ...]
+
+
+class Probe(NamedTuple):
+    """No script holds one. Put among statements, it is called with the checker's scope at that point."""
+
+    span: Span
+    visit: Callable[[Any], None]
+
+
 Statement: TypeAlias = (
     Assignment | Bare | Return | Keep | Loop | Branch | Function | TableDefinition | Expect | Filter | Calendar
     | Params | Autodiff | Read | Write | Show | Walk | ListLoop | Process | State | MonteCarlo | Sample | Penalize
-    | Export | Public | Import
+    | Export | Public | Import | Broken | Probe
 )  # fmt: skip
 Block: TypeAlias = tuple[Statement, ...]
 
