@@ -77,7 +77,7 @@ def test_columns_come_as_asked_then_as_the_table_has_them(sides, values):
 
 def test_a_wide_regression_is_least_squares():
     generator = np.random.default_rng(0)
-    x, y = generator.normal(size=(1500, 200)), generator.normal(size=1500)
+    x, y = generator.normal(size=(2100, 200)), generator.normal(size=2100)
     script = """
 table F[name] = columns(T, "x*")
 table TF = cross(T, F)

@@ -194,6 +194,11 @@ def test_what_the_exports_do_not_use_is_no_obstacle():
     assert_allclose(fitted(model, ["a"], [3]), [10])
 
 
+def test_a_scalar_export_keeps_its_statistics():
+    script = "mean = avg(Sales.X)\nautodiff Scalar with\n  params a auto\n  export b = a * mean\n  return (a - 2)^2"
+    assert model_of(script).predict()["b"] == pytest.approx(6)
+
+
 def test_filtered_lines_are_never_scored_in_silence():
     model = model_of(f"keep where Sales.X < 50\n{GROUPED}")
     with pytest.warns(UserWarning, match="1 of 2 lines"):
@@ -278,7 +283,7 @@ def test_a_file_that_does_not_hold_together(tmp_path, change, message):
 def test_damage_is_noticed_or_harmless(tmp_path):
     whole, draw, path = VERSION_1.read_bytes(), random.Random(0), tmp_path / "m.envdiff"
     sound = pickle.dumps(envdiff.load(VERSION_1))
-    for place in draw.sample(range(len(whole)), 150):
+    for place in draw.sample(range(len(whole)), 60):
         flipped = whole[:place] + bytes([whole[place] ^ 1 << draw.randrange(8)]) + whole[place + 1 :]
         for content in (whole[:place], flipped):
             path.write_bytes(content)

@@ -38,6 +38,7 @@ STEPS = [
     "where Sales.Y > 0\n  m{new} = avg(Sales.{a})\nSales.{new} = Sales.{b} - m{new}",
     "Sales.{new} = Sales.{a}\nloop 3\n  Sales.{new} = tanh(Sales.{new} - avg(Sales.{new}))",
     "Sales.{new} = if Sales.{a} > percentile(Sales.{a}; 0.3) then Sales.{b} else max(Sales.{b})",
+    "Stores.{new} = quantile(ranvar(9 * Sales.{a}), 0.7)\nSales.{new} = Stores.{new} * Sales.{b}",
     "table P{new} = extend.range(2 into Sales)\nSales.{new} = sum(P{new}.N * Sales.{a} - avg(P{new}.N * Sales.{b}))",
     "table G{new} = by [store, Sales.Code]\nG{new}.M = avg(Sales.{a})\nSales.{new} = G{new}.M",
     "autodiff Sales epochs: 2 with\n  params Regions.{new} auto\n  return (Regions.{new} - Sales.{a})^2\n"

@@ -7,11 +7,10 @@ import operator
 import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
 from envdiff.base.errors import EnvdiffError, Source
 from envdiff.base.fits import Epoch, Progress
-from envdiff.base.models import Contents
 from envdiff.check import tree
 from envdiff.check.exports import exports_of
 from envdiff.check.scope import Schema
@@ -26,6 +25,9 @@ from envdiff.syntax import ast
 from envdiff.syntax.parser import parse, source_of
 from envdiff.tables.store import Store
 from envdiff.tape.engines import ENGINES
+
+if TYPE_CHECKING:
+    from envdiff.base.models import Contents
 
 _IN_PARTS = "A model is made from one whole script, but this entry builds on earlier ones. Run them as one script."
 

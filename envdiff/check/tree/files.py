@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from envdiff.base.errors import Span
 from envdiff.base.values import Column
 from envdiff.check.tree.expressions import Expression
 from envdiff.check.tree.tiles import Item
-from envdiff.data.cells.loading import Loaded
-from envdiff.data.files import Field, Option
 from envdiff.tables.schema import Table, Variable
+
+if TYPE_CHECKING:
+    from envdiff.data.cells.loading import Loaded
+    from envdiff.data.files import Field, Option
 
 
 class Given(NamedTuple):

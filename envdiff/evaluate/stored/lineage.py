@@ -7,6 +7,8 @@ from typing import NamedTuple
 from envdiff.check import tree
 from envdiff.tables.schema import LINE_NUMBER, SCALAR, Links, Table, Variable
 
+_NO_TABLE = Table("the exports")  # if all are scalars: then no table is tied to them, and statistics are still kept
+
 
 class Setting(NamedTuple):
     """What holds at a statement."""
@@ -20,7 +22,7 @@ def observed_by(block: tree.Fit) -> list[Table]:
     """A block on `Scalar` goes over the lines itself, so they are those that it exports."""
     if block.table is not SCALAR:
         return [block.table]
-    return [table for each in block.exports if (table := each.targets[0].table) is not SCALAR]
+    return [table for each in block.exports if (table := each.targets[0].table) is not SCALAR] or [_NO_TABLE]
 
 
 def sources_of(form: tree.Form | None) -> list[Table]:

@@ -90,7 +90,8 @@ class Memos:
         self, kind: Kind, name: str, span: Span, node: Any, keys: Sequence[Type], type_: Type, **more: Any
     ) -> Memo:
         if not type_.traits.fits_file:
-            raise refusal(span, f"it would have to keep a {type_} from the fit. Keep its figures instead.")
+            cure = "Take a number from it where it is made, as in `quantile(ranvar(T.X), 0.9)`."
+            raise refusal(span, f"it would have to keep a {type_} from the fit, and no file holds one. {cure}")
         if (id(node), name) not in self.by_node:
             table = Table(node.variable.table.name if isinstance(node, tree.Lookup) else name)
             table.key = tuple(Variable(table, f"#key{number}", each, "") for number, each in enumerate(keys))
@@ -121,6 +122,9 @@ class Memos:
                 self._check_read(node)
             case tree.Apply() if node.function.is_random:
                 return self._draw(node, current, name)
+            case tree.Apply() if not current and self._is_figure_of_kept_law(node):
+                table = node.tables[0] if node.tables else SCALAR
+                return self.by_line(Kind.BY_LINE, name or node.function.name, node.span, node, table, node.type)
             case tree.Call():
                 self._check_function(node.function)
             case tree.Aggregate():
@@ -135,6 +139,17 @@ class Memos:
             case _ if not isinstance(node, (tree.Apply, *_PLAIN)):
                 raise refusal(node.span, "it is not known to give each line a value of its own, apart from the fit.")
         return rewritten(node, lambda part: self.rewrite(part, current, local))
+
+    def _is_figure_of_kept_law(self, call: tree.Apply) -> bool:
+        """As `quantile(ranvar(T.X), 0.9)` is. No file holds the law, so the figure is kept in its place."""
+        law, *others = call.arguments or (None,)
+        return (
+            isinstance(law, tree.Aggregate)
+            and not (law.type.traits.fits_file or law.by or law.runs or law.window)
+            and all(isinstance(each, tree.Constant) for each in others)
+            and law.tables == (() if law.target is SCALAR else (law.target,))
+            and any(self._mixes(law, observed, ()) for observed in self.observed)
+        )
 
     def _check_read(self, read: tree.Read) -> None:
         table = read.variable.table
