@@ -18,6 +18,9 @@ _FINEST = 2e-10  # likewise
 _MOST_STAGES = 40
 _SLACK = 1e-3  # of what the rounding adds to the loss: an early stage need not be solved any closer
 _VANISHING = 1e-3  # of its value at the stage before
+# Unless it is convex, a model can shrink its gaps to make use of a width, as a network of hinges will. Such a stage
+# has no end, so it is cut short, and the next width keeps in proportion to the gaps.
+_MOST_ITERATIONS_IF_BENT = 60
 _LATEST_JUDGED = 4  # stage
 _VISIBLE = 100  # times the loss's rounding: what the widths must add to the loss for a narrower one to matter
 _RETREATS = (1e-4, 0.5)  # factors on the way that an entry has come
@@ -75,6 +78,7 @@ class Widths:
 def follow(solution: Solution, widths: Widths, active: Array, most_iterations: int, opening: float) -> Ending:
     """`opening` is the first width, as a share of the typical gap."""
     search, by = solution.search, solution.by
+    search.most_if_bent = _MOST_ITERATIONS_IF_BENT
     widths.exact_losses(search.point)
     gaps = widths.gaps()
     widths.set(opening * np.where(gaps > 0, gaps, 1))
@@ -91,7 +95,8 @@ def follow(solution: Solution, widths: Widths, active: Array, most_iterations: i
         if not going.any():
             break
         point, shear_count = search.point, len(solution.shears)
-        widths.set(widths.values * np.where(going, _SHRINK, 1))
+        swelling = np.where(search.has_bent_down, np.maximum(shares / (opening * _SHRINK**stage), 1), 1)
+        widths.set(widths.values * np.where(going, _SHRINK / swelling, 1))
         if earlier is not None:  # near its end the path is straight
             _take_if_lower(solution, point + _SHRINK * (point - earlier) * by.spread(going), solution.objective.losses)
         solution.descend(going, most_iterations, _SLACK * _SHRINK * excess)

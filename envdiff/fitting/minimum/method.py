@@ -31,6 +31,7 @@ from envdiff.tape.prune import needed_by
 
 MOST_ITERATIONS = 10_000
 _PASSES = 60  # for the choice of engine: the work of a usual fit, in passes for the loss alone
+_PASSES_FOR_A_SLOT = 6  # likewise, in one iteration
 _LINES_REPLAYED = 1000
 _SECONDS_WORTH_TAMING_BLAS = 1e-3
 
@@ -134,10 +135,11 @@ def open_entries(problem: Problem) -> Array:
 
 
 class _Reporter:
-    """Adds a point to the curves after each iteration."""
+    """Follows the iterations, and adds a point to the curves after each."""
 
     def __init__(self, model: Model, solution: Solution, widths: Widths) -> None:
         self.model, self.solution, problem = model, solution, model.problem
+        self.engine, self.work = model.engine, 0.0
         self.history = History(problem, problem.options.epochs or MOST_ITERATIONS, self.values, is_open_ended=True)
         is_plain = not (problem.block.metrics or problem.block.penalties or widths.kinks)
         self.training = None if is_plain else model.means(held_out=False)
@@ -157,7 +159,25 @@ class _Reporter:
         if history.was_stopped:
             raise Stop("The fit was stopped short of a minimum.")
 
-    def check_the_cap(self) -> None:
+    def before_iteration(self) -> None:
+        self._check_the_cap()
+        if self.engine == "python":
+            self._compile_if_it_pays()
+
+    def _compile_if_it_pays(self) -> None:
+        """The engine was chosen for a usual fit. One that has taken long may well take as long again."""
+        parts, context = self.model.objective.parts, self.model.problem.context
+        for part in parts:
+            self.work += _PASSES_FOR_A_SLOT * part.length * part.width * operations(part.code.tape.root)
+        roots = {part.code.tape.root for part in parts}
+        if roots and all(
+            context.engine_for(each, self.work) == "native" and engines.can_compile(each) for each in roots
+        ):
+            self.engine = "native"
+            for part in parts:
+                part.code.use(self.engine)
+
+    def _check_the_cap(self) -> None:
         history = self.history
         if history.done >= history.epochs:
             cure = (
@@ -186,7 +206,7 @@ def minimised(model: Model) -> Outcome:
     if not np.isfinite(solution.search.losses.sum() + model.constant):
         raise model.undefined_start(solution.search.point)
     reporter = _Reporter(model, solution, widths)
-    solution.search.before_iteration, solution.search.on_iteration = reporter.check_the_cap, reporter.iterated
+    solution.search.before_iteration, solution.search.on_iteration = reporter.before_iteration, reporter.iterated
     objective.workers.while_waiting = reporter.history.report
     objective.on_pass = lambda is_product: reporter.history.report()
     findings: Sequence[Finding]
@@ -201,7 +221,7 @@ def minimised(model: Model) -> Outcome:
     untouched = minimum.ending.untouched if minimum else solution.untouched
     return Outcome(
         method,
-        model.engine,
+        reporter.engine,
         reporter.history,
         reporter.values(),
         is_used=_is_used(problem, step, solution),

@@ -69,6 +69,7 @@ class Search:
         self.before_iteration: Callable[[], object] = lambda: None
         self.on_iteration: Callable[[], object] = lambda: None
         self.longest = WIDEST  # no step moves an entry by more than this multiple of its size
+        self.most_if_bent = np.inf  # iterations in one run, for a component that has bent down
         self.patience = 0  # for this many iterations, a component that crawls is not paused
 
         # For each entry:
@@ -125,7 +126,10 @@ class Search:
         run = _Run(self, active, slack)
         self.is_stuck, self.has_stalled = self.is_stuck & ~active, self.has_stalled & ~active
         self.is_crawling = np.zeros(self.by.count, bool)
-        for _ in range(most_iterations):
+        for count in range(most_iterations):
+            if count >= self.most_if_bent:
+                self.is_stuck |= run.active & self.has_bent_down
+                run.active &= ~self.has_bent_down
             if not run.active.any():
                 return
             self.before_iteration()

@@ -108,6 +108,12 @@ class Kernels:
             record(at)
         return Kernel(builder.finish(), self.engine)
 
+    def use(self, engine: str) -> None:
+        """From now on."""
+        self.engine = engine
+        for name in [name for name, value in vars(self).items() if isinstance(value, Kernel)]:
+            delattr(self, name)
+
     def _report(self, at: Position, buffer: Buffer, value: Node) -> None:
         (at.builder.add_to if self.is_shared else at.builder.store)(buffer, at.number, value)
 

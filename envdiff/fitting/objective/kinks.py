@@ -13,7 +13,7 @@ import numpy as np
 from envdiff.fitting.objective.linear import Linearity
 from envdiff.tape.activity import find_active
 from envdiff.tape.builder import Builder, Copies
-from envdiff.tape.nodes import Apply, Buffer, Kind, Node, Operand, RaiseTo, Role, Tape, known
+from envdiff.tape.nodes import Apply, Buffer, Kind, Load, Node, Operand, RaiseTo, Role, Tape, Write, known
 from envdiff.tape.primitives import (
     absolute,
     add,
@@ -41,32 +41,59 @@ class Kink(NamedTuple):
     gaps: Buffer  # the total of their sizes, and then their count
 
 
+class _Peaks(NamedTuple):
+    """The aggregates `max` and `min` find their peak without a gradient, and then give it that of the tied terms.
+
+    Rounded off, they have no ties, and the peak carries its own gradient.
+    """
+
+    comparisons: dict[Node, Node]  # from each node that compares a term with the peak, to the aggregate's result
+    bypasses: set[Node]  # those that take the peak's own gradient away
+
+    @staticmethod
+    def of(tape: Tape, active: set[Node | Buffer]) -> _Peaks:
+        peaks, results = _Peaks({}, set()), dict[Buffer, list[Node]]()
+        for node in tape.root.walk():
+            is_result = node.applies(with_gradient_of) and node in active and _is_written(node, "max", "min")
+            if is_result and type(peak := node.operands[0]) is Load:
+                results.setdefault(peak.buffer, []).append(node)
+        for write in tape.root.walk():
+            if not (isinstance(write, Write) and (found := results.get(write.buffer))):
+                continue
+            if type(write) is RaiseTo:
+                peaks.comparisons[write] = found[0]
+                peaks.bypasses.update(found)
+            elif (running := write.operands[1]).applies(with_gradient_of) and running.operands[0].applies(maximum):
+                peaks.comparisons[running.operands[0]] = found[0]
+                peaks.bypasses.update([running, *found])
+        return peaks
+
+
 class _Smoother:
     def __init__(self, tape: Tape) -> None:
         self.tape, self.builder, self.copies = tape, Builder(), Copies()
         self.active, self.linearity = find_active(tape.root), Linearity(tape.root)
         self.kinks: dict[object, Kink] = {}
-        raised = [node for node in tape.root.walk() if type(node) is RaiseTo and _is_written(node, "max", "min")]
-        self.extremes = {node.buffer for node in raised if node.operands[1] in self.linearity.dependent}
+        self.peaks = _Peaks.of(tape, self.active)
 
     def rewrite(self, node: Node, operands: tuple[Node, ...]) -> Any:
         builder = self.builder
-        if type(node) is RaiseTo and node.buffer in self.extremes:
-            largest = self._larger(node, builder.load(self.copies[node.buffer], operands[0]), operands[1])
-            return builder.store(self.copies[node.buffer], operands[0], largest)
-        if node.applies(with_gradient_of) and _is_written(node, "max", "min"):
-            return operands[0]  # no tie is left to share its gradient out
-        if node.applies(no_gradient) and node.operands[0].applies(maximum) and _is_written(node, "max", "min"):
-            return operands[0]  # so a running peak must carry its own
+        if node in self.peaks.bypasses:
+            return operands[0]
+        if (aggregate := self.peaks.comparisons.get(node)) is not None:
+            if not isinstance(node, RaiseTo):
+                return self._larger(aggregate, *operands)
+            peaks, (slot, term) = self.copies[node.buffer], operands
+            return builder.store(peaks, slot, self._larger(aggregate, builder.load(peaks, slot), term))
         if node not in self.active:
             return NotImplemented
         if node.applies(select):
             return self._branches(node, operands)
-        if not _is_written(node, "abs", "max", "min"):
-            return NotImplemented
-        if node.applies(absolute):
+        if node.applies(absolute) and _is_written(node, "abs"):
             return self._larger(node, operands[0], -operands[0])
-        return self._larger(node, *operands) if node.applies(maximum) else NotImplemented
+        if node.applies(maximum) and _is_written(node, "max", "min"):
+            return self._larger(node, *operands)
+        return NotImplemented
 
     def _larger(self, node: Node, a: Node, b: Node) -> Node:
         """A NaN on either side comes through, as it does in `maximum`."""
@@ -150,6 +177,7 @@ def _is_held_as_number(node: Node) -> bool:
 
 def smoothed(tape: Tape) -> tuple[Tape, list[Kink]]:
     smoother = _Smoother(tape)
-    smoother.builder.copy(tape.root.nodes, smoother.copies, smoother.rewrite, in_order=bool(smoother.extremes))
+    in_order = bool(smoother.peaks.comparisons)
+    smoother.builder.copy(tape.root.nodes, smoother.copies, smoother.rewrite, in_order)
     result = smoother.builder.finish([smoother.copies[output] for output in tape.outputs])
     return (result, list(smoother.kinks.values())) if smoother.kinks else (tape, [])
