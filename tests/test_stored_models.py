@@ -112,6 +112,19 @@ def test_a_new_key_of_a_random_effect_gets_the_mean(head):
     assert_allclose(fitted(result.model(), ["new", "s2"], [0, 0]), expected, rtol=1e-6)
 
 
+def test_an_unknown_key_of_a_lookup_is_named():
+    script = """table Stores[store] = by Sales.Store
+table Kinds = extend.range(2)
+autodiff Sales with
+  params Stores.Level auto
+  export Sales.Fitted = sum(Kinds.N * Stores.Level[Sales.Store])
+  return (Sales.Fitted - Sales.Y)^2
+"""
+    assert_allclose(fitted(model_of(script), ["b"], [0]), [22])
+    with pytest.raises(envdiff.EnvdiffError, match='no line with the key "c"'):
+        fitted(model_of(script), ["b", "c"], [0, 0])
+
+
 SMOOTHING = """
 table Skus[sku] = by Sales.Store
 expect Sales.date = Sales.When

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
 
 from envdiff.base.errors import EnvdiffError
 from envdiff.base.values import Column
 from envdiff.check import tree
-from envdiff.check.pruning import nodes_in
+from envdiff.check.pruning import nodes_in, pruned, variables_read
 from envdiff.evaluate.columns import Columns
 from envdiff.tables.schema import SCALAR, Table, Variable
 
@@ -22,16 +23,25 @@ def export(evaluator: Columns, exports: Sequence[tree.Assign]) -> None:
 
 def _computed(evaluator: Columns, each: tree.Expression, table: Table) -> list[Column]:
     assert isinstance(each, tree.Each)
-    if not _is_formula(each):
-        return evaluator.finite(each, table)
+    with suppress(EnvdiffError):  # in a block, a fault counts only if it reaches a result, which the tape can tell
+        if _is_formula(each):
+            return _Formula(evaluator.store, evaluator.context).finite(each, table)
     try:
-        return _Formula(evaluator.store, evaluator.context).finite(each, table)
-    except EnvdiffError as early:
-        # In a block, a fault counts only if it reaches a result, which the tape can tell. Columns say more about it.
+        return evaluator.finite(each, table)
+    except EnvdiffError as error:
+        raise _with_its_key(evaluator, each, error) from None
+
+
+def _with_its_key(evaluator: Columns, each: tree.Each, error: EnvdiffError) -> EnvdiffError:
+    """A tape says only that a key is missing. The same lookup on whole columns says which."""
+    for lookup in (node for node in nodes_in(each) if isinstance(node, tree.Lookup) and node.span == error.span):
+        alone = each._replace(body=pruned(each.body, variables_read(lookup)), results=(lookup,), target=each.table)
         try:
-            return evaluator.finite(each, table)
-        except EnvdiffError as error:
-            raise early if early.span == error.span else error from None
+            if _is_formula(alone):
+                _Formula(evaluator.store, evaluator.context).finite(alone, each.table)
+        except EnvdiffError as named:
+            return named if named.span == error.span else error
+    return error
 
 
 def _is_formula(each: tree.Each) -> bool:
