@@ -7,12 +7,12 @@ from collections.abc import Sequence
 from envdiff.base.errors import EnvdiffError, Span
 from envdiff.base.values import Type, zero
 from envdiff.check import tree
-from envdiff.check.applications import apply
+from envdiff.check.applications import apply, promoted
 from envdiff.check.groups import require_whole_groups
 from envdiff.check.names import spread
 from envdiff.check.relations import common_table, covers, most_downstream, require_within, tables_of
 from envdiff.check.scope import PARAMETERS, Enclosure, Scope, checks, constant
-from envdiff.check.whole_tables import is_of_loop, outside, whole
+from envdiff.check.whole_tables import outside, whole, whole_table
 from envdiff.check.windows import check_window
 from envdiff.library import FUNCTIONS
 from envdiff.syntax import ast
@@ -56,7 +56,12 @@ def _misplaced_desc(key: ast.Descending, scope: Scope) -> tree.Expression:
 
 def given_default(scope: Scope, given: ast.Expression, type_: Type) -> tree.Expression | None:
     """None for `default fail`."""
-    return None if is_word(given, "fail") else scope.value(given, type_, "The default")
+    if is_word(given, "fail"):
+        return None
+    default = promoted(scope, scope.value(given), type_)
+    if default.type is not type_:
+        raise EnvdiffError(f"The default must be a {type_}, not a {default.type}.", given.span)
+    return default
 
 
 def plain_aggregate(scope: Scope, name: str, value: tree.Expression, source: Table, target: Table) -> tree.Aggregate:
@@ -85,8 +90,9 @@ def check_aggregate(call: ast.Call, scope: Scope, process: tree.UserFunction | N
     source = common_table(scope, inputs, span, [scope.target] if stays else ())
     if source is SCALAR and runs and not covers(scope, (), scope.target):
         source = scope.target
-    if source is SCALAR and scope.sees_whole and (total := _over_the_loops_table(call, scope, reads)):
-        return total
+    if source is SCALAR and (own := whole_table(scope, reads)):  # a `for` then shows all the lines of its table
+        total = check_aggregate(call, outside(scope, own), process)
+        return whole(scope, own, total, most_downstream(scope, total.tables))
     target = SCALAR if by or runs or not _is_strictly_upstream(scope, scope.target, source) else scope.target
     lives_in, window = [source] if stays else [*tables_of(scope, at), target], None
     if isinstance(over := options.get("over"), ast.Window):
@@ -125,20 +131,11 @@ def check_aggregate(call: ast.Call, scope: Scope, process: tree.UserFunction | N
     )
     if window is None:
         require_whole_groups(scope, aggregate, is_plain=options.keys() <= {"when"})
-    if not scope.in_script and type_ is Type.TEXT:
+    if scope.enclosure is Enclosure.BLOCK and type_ is Type.TEXT:
         raise EnvdiffError(f"Text cannot be aggregated inside {scope.enclosure.value}. Do it before.", span)
     restricting = {table for table in scope.current for each in reads if scope.schema.links.reaches(each, table)}
     scope.run.reads |= reads if stays else (reads & {PARAMETERS}) | restricting
     return aggregate
-
-
-def _over_the_loops_table(call: ast.Call, scope: Scope, reads: set[Table]) -> tree.Expression | None:
-    """In a `for`, an aggregator that would see one line sees all the lines of the loop's table instead."""
-    for table in reversed(scope.current):
-        if table in scope.sees_whole and any(is_of_loop(scope, table, each) for each in reads):
-            value = check_aggregate(call, outside(scope, table))
-            return whole(scope, table, value, most_downstream(scope, value.tables))
-    return None
 
 
 def _share(scope: Scope, given: ast.Expression, source: Table) -> tree.Expression:
@@ -173,7 +170,8 @@ def _require_allowed(
     if "over" in options and (runs or has_order or aggregator.needs_order or not scope.in_script):
         place = "with an order" if scope.in_script else f"inside {scope.enclosure.value}. Compute it before"
         raise EnvdiffError(f"`over` does not go {place}.", options["over"].span)
-    if not scope.in_script and not aggregator.in_blocks:
+    is_column_work = scope.enclosure is Enclosure.BLOCK or runs or aggregator.needs_order or aggregator.takes_share
+    if not scope.in_script and not aggregator.in_blocks and is_column_work:
         name = aggregator.signature if AGGREGATORS.get(name.lower(), aggregator).in_blocks else name
         allowed = ", ".join(each.name for each in AGGREGATORS.values() if each.in_blocks)
         cure = f"Compute it before, or use one of: {allowed}."

@@ -11,6 +11,15 @@ from envdiff.check.relations import tables_of
 from envdiff.check.scope import Scope
 from envdiff.library import FUNCTIONS
 
+_PROMOTERS = {Type.RANVAR: "dirac", Type.ZEDFUNC: "constant"}
+
+
+def promoted(scope: Scope, value: tree.Expression, type_: Type) -> tree.Expression:
+    """Where a ranvar or a zedfunc is expected, a number stands for one."""
+    if value.type is Type.NUMBER and type_ in _PROMOTERS:
+        return apply(scope, _PROMOTERS[type_], [value], value.span)
+    return value
+
 
 def apply(scope: Scope, name: str, arguments: Sequence[tree.Expression], span: Span) -> tree.Apply:
     forms, types = FUNCTIONS[name.lower()], [argument.type for argument in arguments]

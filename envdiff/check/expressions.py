@@ -6,10 +6,11 @@ from collections.abc import Callable, Sequence
 
 from envdiff.base import limits
 from envdiff.base.errors import EnvdiffError, Span, suggest
-from envdiff.base.values import Type
+from envdiff.base.values import PIECEWISE_TYPES, Type
 from envdiff.check import tree
 from envdiff.check.aggregates import check_aggregate, is_aggregate
 from envdiff.check.applications import apply as apply
+from envdiff.check.applications import promoted
 from envdiff.check.names import spread
 from envdiff.check.relations import require_within, tables_of
 from envdiff.check.scope import Enclosure, Scope, checks, constant
@@ -83,6 +84,9 @@ def cases(
 ) -> tree.Expression:
     if not pairs and otherwise:
         return otherwise
+    for wanted in {*PIECEWISE_TYPES} & {value.type for value in (*(value for _, value in pairs), otherwise) if value}:
+        pairs = [(condition, promoted(scope, value, wanted)) for condition, value in pairs]
+        otherwise = otherwise and promoted(scope, otherwise, wanted)
     type_ = pairs[0][1].type
     for value in [*(value for _, value in pairs), otherwise]:
         if value and value.type is not type_:

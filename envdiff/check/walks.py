@@ -11,7 +11,7 @@ from envdiff.check.bodies import returned
 from envdiff.check.names import unknown
 from envdiff.check.relations import common_table, covers, most_downstream, require_within, tables_of
 from envdiff.check.scope import Enclosure, Scope, checks, constant
-from envdiff.check.whole_tables import body_with_twins
+from envdiff.check.whole_tables import body_with_twins, outside, whole, whole_table
 from envdiff.syntax import ast
 from envdiff.tables.schema import SCALAR, Table, Variable, variable
 
@@ -28,7 +28,7 @@ def _as_value(each: ast.Each, scope: Scope) -> tree.Expression:
     if each.counter:
         message = "A `for` over a range has no table for its results. Use `keep`, or go over an `extend.range`."
         raise EnvdiffError(message, _head(each))
-    return _each(each, *returned(each.body, "an `each` or `for`", _head(each)), scope)
+    return _nested(each, *returned(each.body, "an `each` or `for`", _head(each)), scope)
 
 
 @checks(ast.Walk)
@@ -42,8 +42,19 @@ def _as_statement(walk: ast.Walk, scope: Scope) -> list[tree.Statement]:
     if each.counter and scope.enclosure is Enclosure.FUNCTION and not each.order:
         body = (ast.Branch(span, each.when, statements, ()),) if each.when else statements
         return scope.block((ast.Loop(walk.span, *each.counter, body),))
-    checked = _each(each, each.body, None, scope)
+    checked = _nested(each, each.body, None, scope)
     return [tree.Assign(walk.span, (variable(SCALAR, "#walk", Type.NUMBER),), checked)]
+
+
+def _nested(each: ast.Each, statements: ast.Block, result: ast.Expression | None, scope: Scope) -> tree.Expression:
+    """Inside a `for`, another one may go over the same table."""
+    if each.bindings and scope.sees_whole:
+        with scope.watching() as reads:
+            is_one_line = not tables_of(scope, [scope.value(value) for _, value in each.bindings])
+        if is_one_line and (table := whole_table(scope, reads)):
+            walk = _each(each, statements, result, outside(scope, table))
+            return whole(scope, table, walk, most_downstream(scope, walk.tables))
+    return _each(each, statements, result, scope)
 
 
 def _each(each: ast.Each, statements: ast.Block, result: ast.Expression | None, scope: Scope) -> tree.Each:
@@ -112,7 +123,8 @@ def _lines(
     tables = tables_of(scope, bound.values())
     table = scope.table(each.table) if each.table else common_table(scope, tables, span, [scope.target])
     if covers(scope, (), table):
-        raise EnvdiffError(f"There is just one line of `{table.name}` here, so there is nothing to go over.", span)
+        what = "This is one value" if table is SCALAR else f"There is just one line of `{table.name}`"
+        raise EnvdiffError(f"{what} here, so there is nothing to go over.", span)
     return table, bound, None
 
 

@@ -24,10 +24,16 @@ def _around(scope: Scope, table: Table) -> tuple[Table, ...]:
     return scope.current[: scope.current.index(table)]
 
 
-def is_of_loop(scope: Scope, table: Table, other: Table) -> bool:
+def _is_of_loop(scope: Scope, table: Table, other: Table) -> bool:
     """Whether it is the loop over this table that puts one line of the other at hand."""
     routes, around = scope.schema.links.routes, _around(scope, table)
     return other in routes((*around, table)) and other not in routes(around)
+
+
+def whole_table(scope: Scope, reads: set[Table]) -> Table | None:
+    """The table of the innermost `for` that puts at hand a line of what was read."""
+    loops = (table for table in reversed(scope.current) if table in scope.sees_whole)
+    return next((table for table in loops if any(_is_of_loop(scope, table, each) for each in reads)), None)
 
 
 def outside(scope: Scope, table: Table) -> Scope:
@@ -73,11 +79,13 @@ def body_with_twins(scope: Scope, table: Table, statements: ast.Block) -> Iterat
 
 
 def _twin(scope: Scope, table: Table, statement: ast.Statement, aggregated: set[str]) -> tree.Assign | None:
-    if not isinstance(statement, ast.Assignment) or statement.where or isinstance(statement.value, ast.Each):
+    if not isinstance(statement, ast.Assignment) or statement.where:
+        return None
+    if any(isinstance(node, ast.Keep) for node in ast.nodes_of(statement)):  # running it twice would show
         return None
     target, *others = statement.targets
     owner = scope.table(target.table)
-    if others or target.name.key not in aggregated or not is_of_loop(scope, table, owner):
+    if others or target.name.key not in aggregated or not _is_of_loop(scope, table, owner):
         return None
     if any(kept.table is owner and kept.key == target.name.key for kept in scope.kept_by_line):
         return None

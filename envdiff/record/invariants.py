@@ -7,13 +7,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from envdiff.base.errors import EnvdiffError
 from envdiff.base.values import Array
 from envdiff.check import tree
 from envdiff.record.loops import Loops
 from envdiff.record.places import Place, Value
+from envdiff.tables.aggregators import ValuesDiffer
 from envdiff.tables.folds import Totals
-from envdiff.tables.keys import Groups
-from envdiff.tables.reductions import Reduction
+from envdiff.tables.keys import Groups, ordering
 from envdiff.tables.schema import SCALAR
 from envdiff.tape.nodes import Buffer, Kind, Node
 from envdiff.tape.primitives import select
@@ -41,28 +42,40 @@ class Invariant(NamedTuple):
 
 
 def invariant(
-    aggregate: tree.Aggregate, loops: Loops, value: Value, when: Value, by: Sequence[Array]
+    aggregate: tree.Aggregate,
+    loops: Loops,
+    arguments: Sequence[Value],
+    when: Value,
+    by: Sequence[Array],
+    order: Sequence[Array],
 ) -> Invariant | None:
     """None if it depends on the line at hand, or if it has a fault, which only its loop can trace."""
-    source, store, rule = aggregate.source, loops.store, aggregate.aggregator.rule
-    assert isinstance(rule, Reduction)
+    source, store, sources = aggregate.source, loops.store, loops.sources
     is_whole = all(each not in loops.start.routes and loops.anchors(each) == [SCALAR] for each in source.factors)
-    if aggregate.runs or not is_whole or loops.anchors(source) != [SCALAR] or not store.sizes[source]:
+    if aggregate.runs or not is_whole or loops.anchors(source) != [SCALAR]:
         return None
-    if (columns := loops.as_data([value, when], source, aggregate.reads)) is None:
+    if (data := loops.as_data([*arguments, when], source, aggregate.reads)) is None:
         return None
-    values, conditions, is_live = columns
+    *values, conditions, is_live = data
     is_live = is_live & (True if (kept := store.kept(source)) is None else kept)
-    counts = is_live & (conditions != 0)
-    if not (np.isfinite(conditions[is_live]).all() and counts.any()):
+    counts = (
+        is_live & (conditions != 0) & (values[-1] != 0 if aggregate.aggregator.takes_weight and values[1:] else True)
+    )
+    if not (np.isfinite(conditions[is_live]).all() and all(np.isfinite(each[counts]).all() for each in values)):
         return None
+    lines = ordering(order)[counts[ordering(order)]] if order else np.flatnonzero(counts)
     groups = Groups(by) if by else None
     codes = store.lines(source, aggregate.target) if groups is None else groups.codes
-    totals = Totals(int(counts.sum()), codes[counts], store.sizes[aggregate.target] if groups is None else len(groups))
-    results = np.where(totals.counts > 0, totals.reduce(rule, values[counts]), 0.0)
+    totals = Totals(len(lines), codes[lines], store.sizes[aggregate.target] if groups is None else len(groups))
+    has_lines, results = totals.counts >= aggregate.aggregator.fewest_lines, np.zeros(totals.group_count)
+    if len(lines):
+        types = (each.type for each in (aggregate.value, *aggregate.further))
+        columns = [sources.glossary.column(type_, each[lines]) for type_, each in zip(types, values, strict=True)]
+        try:
+            results = np.where(has_lines, sources.glossary.numbers(aggregate.aggregator.compute(totals, columns)), 0.0)
+        except (ValuesDiffer, EnvdiffError):
+            return None
     if not np.isfinite(results).all():
         return None
-    buffer = loops.sources.buffer
-    return Invariant(
-        aggregate, groups, buffer("total", results, Kind.NUMBER), buffer("has lines", totals.counts > 0, Kind.BOOLEAN)
-    )
+    buffers = sources.buffer("total", results, Kind.NUMBER), sources.buffer("has lines", has_lines, Kind.BOOLEAN)
+    return Invariant(aggregate, groups, *buffers)

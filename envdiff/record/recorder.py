@@ -23,11 +23,11 @@ from envdiff.record.faults import (
     truth,
 )
 from envdiff.record.frames import Frame, Stream
-from envdiff.record.invariants import invariant
+from envdiff.record.invariants import Invariant, invariant
 from envdiff.record.lookups import find_line
 from envdiff.record.loops import Loops, Slots
 from envdiff.record.places import Place, Value, Vector, at, depth_of
-from envdiff.record.reductions import Aggregation
+from envdiff.record.reductions import Aggregation, Picking
 from envdiff.record.scans import record_each
 from envdiff.record.sources import Sources
 from envdiff.record.walker import Walker, never_assigned
@@ -135,7 +135,8 @@ class Recorder(Walker[Value]):
                 return self._lookup(expression)
             case tree.Whole():
                 outer = self.frame.outside[expression.table]._replace(stream=self.frame.stream)
-                whole = self.within(outer).value(expression.value)
+                whole = (outside := self.within(outer)).value(expression.value)
+                self.locals |= outside.locals  # a loop in there changes what it keeps
                 return whole if expression.tables else at(whole, self.place)
         return self.several(expression)[0]
 
@@ -300,11 +301,7 @@ class Recorder(Walker[Value]):
         at_hand = [each for each in (aggregate.target, *aggregate.target.factors) if each in self.place.routes]
         loops = Loops(self.place, tuple(dict.fromkeys([*current, *at_hand])))  # a group at hand restricts the lines
         by = [loops.tabulate(self.value(key), aggregate.source, key.span) for key in aggregate.by]
-        order = self.sort_keys(aggregate, loops, aggregate.source) if aggregate.runs else []
-        self.builder.origin = Origin(aggregate.span, aggregate.aggregator.signature)
-        is_repeated = bool(current) or self.builder.block is not self.builder.root
-        once = invariant(aggregate, loops, value, when, by) if is_repeated else None
-        aggregation = once or Aggregation(aggregate, loops, value, when, by, order)
+        aggregation = self._aggregation(aggregate, loops, [value, *map(self.value, aggregate.further)], when, by)
 
         def compute(place: Place) -> Node:
             keys, fallback = _keys_at(sought, place), at(default, place)
@@ -316,6 +313,23 @@ class Recorder(Walker[Value]):
             return pick(has_lines, result, _unless_faulty(fallback, keys))
 
         return self.lift(aggregate.tables, compute, default, *sought)
+
+    def _aggregation(
+        self, aggregate: tree.Aggregate, loops: Loops, arguments: list[Value], when: Value, by: list[Array]
+    ) -> Invariant | Aggregation | Picking:
+        aggregator, is_coded = aggregate.aggregator, aggregate.value.type.traits.dictionary is not None
+        order = self.sort_keys(aggregate, loops, aggregate.source) if aggregate.runs or not aggregator.in_blocks else []
+        is_repeated = bool(self.frame.current) or self.builder.block is not self.builder.root
+        once = invariant(aggregate, loops, arguments, when, by, order) if is_repeated else None
+        self.builder.origin = Origin(aggregate.span, aggregator.signature)
+        if once:
+            return once
+        if aggregator.in_blocks and not is_coded:
+            return Aggregation(aggregate, loops, arguments[0], when, by, order)
+        if aggregator.takes_over and not (is_coded and aggregator.takes_keys):  # codes say nothing of the order
+            return Picking(aggregate, loops, arguments, when, by, order)
+        message = f"Inside a loop, `{aggregator.name}` of a {aggregate.value.type} works only on sound data that is the"
+        raise EnvdiffError(f"{message} same in every turn. Compute it before.", aggregate.span)
 
     def _lookup(self, lookup: tree.Lookup) -> Value:
         variable, local = lookup.variable, self.locals.get(lookup.variable)

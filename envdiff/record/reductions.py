@@ -8,7 +8,7 @@ import numpy as np
 
 from envdiff.base.values import Array, Type
 from envdiff.check import tree
-from envdiff.record.faults import as_number, faults_of, spoiled
+from envdiff.record.faults import as_number, faults_if_not_finite, faults_of, spoiled, truth
 from envdiff.record.loops import Loops, Slots
 from envdiff.record.places import Place, Value, at
 from envdiff.tables.keys import Groups
@@ -39,6 +39,48 @@ class KeyedSlots:
     def find(self, keys: list[Node]) -> tuple[Node, Node]:
         group = self.loops.sources.find(self.groups, [to_number(self.owner), *keys])
         return select(group < 0, 0, group - self.first), group >= 0
+
+
+def _slot(slots: KeyedSlots | Slots, place: Place, sought: list[Node]) -> tuple[Node, Node | bool]:
+    return slots.find(sought) if sought and isinstance(slots, KeyedSlots) else (slots.slot(place), True)
+
+
+class Picking:
+    """Records the loop of an aggregator that picks one line, such as `argmax`. It is read as an `Aggregation` is."""
+
+    def __init__(
+        self,
+        aggregate: tree.Aggregate,
+        loops: Loops,
+        arguments: Sequence[Value],
+        when: Value,
+        by: Sequence[Array],
+        order: Sequence[Array],
+    ) -> None:
+        builder, takes_over = loops.builder, aggregate.aggregator.takes_over
+        assert takes_over
+        self.builder = builder
+        self.slots = slots = KeyedSlots(loops, aggregate.source, by) if by else Slots(loops, [aggregate.target])
+        bests, self.picked, self.faults, self.counts = (
+            builder.scratch(name, slots.length, slots.capacity, fill=0.0) for name in ("best", "pick", "fault", "count")
+        )
+        with loops.along(loops.unit(aggregate.source, bool(by or order)), order, aggregate.reads) as (place, _):
+            slot, condition = slots.slot(place), at(when, place)
+            value, label = as_number(at(arguments[0], place)), as_number(at(arguments[-1], place))
+            counts, best = place.live & truth(condition), builder.load(bests, slot)
+            wins = counts & takes_over(value, best, builder.load(self.counts, slot) > 0.0)
+            builder.store(bests, slot, select(wins, value, best))
+            builder.store(self.picked, slot, select(wins, label, builder.load(self.picked, slot)))
+            builder.add_to(self.counts, slot, to_number(counts))
+            for fault in faults_of(condition, Type.BOOLEAN):
+                builder.add_to(self.faults, slot, select(place.live, fault, 0.0))
+            for fault in faults_if_not_finite(value) if aggregate.aggregator.takes_keys else ():
+                builder.add_to(self.faults, slot, select(counts, fault, 0.0))
+
+    def result(self, place: Place, sought: list[Node]) -> tuple[Node, Node]:
+        slot, found = _slot(self.slots, place, sought)
+        picked, fault, count = (self.builder.load(each, slot) for each in (self.picked, self.faults, self.counts))
+        return picked + fault, found & ~equal(count + fault, 0.0)
 
 
 class Aggregation:
@@ -118,8 +160,6 @@ class Aggregation:
 
     def result(self, place: Place, sought: list[Node]) -> tuple[Node, Node]:
         """The value, and whether its group has a line."""
-        slot, found = (
-            self.slots.find(sought) if sought and isinstance(self.slots, KeyedSlots) else (self.slots.slot(place), True)
-        )
+        slot, found = _slot(self.slots, place, sought)
         state, count = [self.builder.load(each, slot) for each in self.state], self.builder.load(self.counts, slot)
         return self.rule.result(state, count), found & (count > 0.0)

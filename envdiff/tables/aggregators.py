@@ -27,6 +27,7 @@ from envdiff.tables import piecewise_aggregators as piecewise
 from envdiff.tables.folds import Ranges, Running, Totals
 from envdiff.tables.keys import Groups, encode, ordering, sort_key
 from envdiff.tables.reductions import ADD, EXPONENTIALS, LARGEST, MULTIPLY, TIES, Reduction
+from envdiff.tape.nodes import Operand
 from envdiff.tape.primitives import minimum
 
 _MOST_LINES_IN_RANGES = 1_000_000_000  # about a minute's work
@@ -67,6 +68,8 @@ class Aggregator(NamedTuple):
     skips_lines: bool = False  # when it runs, a line that fails `when` gets the default, not the result so far
     takes_all_lines: bool = False  # `T.*`
     takes_keys: bool = False  # it tells its values apart, so they must be finite
+    # For a tape: from a line's value, that of the line picked so far and whether there is one, whether it takes over.
+    takes_over: Callable[[Operand, Operand, Operand], Operand] | None = None
     starts_at_one: bool = False  # with no line, it gives the zedfunc that is its first argument from 1 on
 
     @property
@@ -227,12 +230,16 @@ def _join(totals: Totals, texts: Column, separators: Column) -> Column:
 
 
 def _picker(signature: str, description: str, rule: OnColumns) -> Aggregator:
-    return Aggregator(signature, description, rule, _ANY_TYPE, None)
+    takes_over = {_FIRST: lambda value, best, has_one: ~has_one, _LAST: lambda value, best, has_one: has_one | ~has_one}
+    return Aggregator(signature, description, rule, _ANY_TYPE, None, takes_over=takes_over.get(rule))
 
 
 def _extreme(signature: str, description: str, descends: bool) -> Aggregator:
-    rule = _label_of_extreme(descends)
-    return Aggregator(signature, description, rule, ORDERED_TYPES, None, further=(_ANY_TYPE,), takes_keys=True)
+    def takes_over(value: Operand, best: Operand, has_one: Operand) -> Operand:
+        return ~has_one | (value > best if descends else value < best)
+
+    traits: dict[str, Any] = {"further": (_ANY_TYPE,), "takes_keys": True, "takes_over": takes_over}
+    return Aggregator(signature, description, _label_of_extreme(descends), ORDERED_TYPES, None, **traits)
 
 
 def _folding(signature: str, description: str, type_: Type, combine: piecewise.Combine) -> Aggregator:

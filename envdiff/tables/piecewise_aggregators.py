@@ -14,6 +14,7 @@ from envdiff.library.ranvars import algebra, zedfuncs
 from envdiff.library.ranvars.building import require
 from envdiff.tables.folds import Ranges, Totals
 from envdiff.tables.piecewise_calls import once_each
+from envdiff.tables.reductions import LARGEST
 from envdiff.tape.hashing import branch
 
 Combine = Callable[[Any, Any], Piecewise]
@@ -28,7 +29,7 @@ def _in_groups(totals: Totals, type_: Type, compute: Callable[[Array], Piecewise
 def _weights(totals: Totals, weights: Column | None) -> Array:
     numbers = np.ones(totals.lines) if weights is None else weights.widened()
     require(numbers >= 0, "a weight must be at least 0")
-    return numbers
+    return numbers / totals.on_lines(totals.fold(LARGEST, numbers))  # so that their sum cannot overflow
 
 
 def empirical(totals: Totals, values: Column, weights: Column | None = None) -> Column:

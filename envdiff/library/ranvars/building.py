@@ -28,7 +28,7 @@ class Refusal(EnvdiffError):
     """Some lines' operands cannot be used. The others may be tried again."""
 
     def __init__(self, lines: Array, why: str) -> None:
-        super().__init__(f"A ranvar cannot be computed: {why}.")
+        super().__init__(f"This cannot be computed: {why}.")
         self.lines, self.why = lines, why
 
 
