@@ -16,8 +16,9 @@ from envdiff.library.registry import define
 _define = functools.partial(define, on_python_values=True)
 
 NUMBER_FORMAT = r"([^0#]*)([0#][0#,]*)(?:\.([0#]*))?([^0#]*)"
-_MONTHS = "January February March April May June July August September October November December"
-_DAYS = "Monday Tuesday Wednesday Thursday Friday Saturday Sunday"
+MONTH_NAMES = str.split("January February March April May June July August September October November December")
+DAY_NAMES = str.split("Monday Tuesday Wednesday Thursday Friday Saturday Sunday")
+_BAD_DATE_FORMAT = "a date's format looks like `yyyy-MM-dd`, in these very capitals"
 
 _define("lowercase(t: text) -> text", "The text in lower case.")(str.lower)
 _define("uppercase(t: text) -> text", "The text in upper case.")(str.upper)
@@ -78,13 +79,18 @@ def _pad_left(text: str, padding: str, length: float) -> str:
 _DATE_FIELDS = {"yyyy": "%Y", "yy": "%y", "MMMM": "%B", "MMM": "%b", "MM": "%m", "M": "%m", "dd": "%d", "d": "%d"}
 
 
+def parsed_pieces(pattern: str) -> list[str]:
+    """Plain texts and fields in turn."""
+    pieces = re.split(f"({'|'.join(_DATE_FIELDS)})", pattern)
+    if sorted(field[0] for field in pieces[1::2]) not in (["M", "d", "y"], ["M", "y"]):
+        raise ValueError(_BAD_DATE_FORMAT)
+    return pieces
+
+
 @_define("parseDate(t: text, format: text) -> date", "The date in a format made of `yyyy yy MMMM MMM MM M dd d`.")
 @_define("parseDate(t: text) -> date", "The date that the text spells as `yyyy-MM-dd`.")
 def _parse_date(text: str, pattern: str = "yyyy-MM-dd") -> float:
-    fields = re.findall("|".join(_DATE_FIELDS), pattern)
-    if sorted(field[0] for field in fields) not in (["M", "d", "y"], ["M", "y"]):
-        raise ValueError("a date's format looks like `yyyy-MM-dd`, in these very capitals")
-    directives = re.sub("|".join(_DATE_FIELDS), lambda field: _DATE_FIELDS[field[0]], pattern.replace("%", "%%"))
+    directives = "".join(_DATE_FIELDS.get(piece, piece.replace("%", "%%")) for piece in parsed_pieces(pattern))
     try:
         return datetime.strptime(text.strip(), directives).toordinal() - ORIGIN
     except ValueError:
@@ -132,19 +138,25 @@ def _format_number(value: float, pattern: str) -> str:
     return f"{sign}{before}{whole}{'.' if fraction else ''}{fraction}{after}"
 
 
+def written_pieces(pattern: str) -> list[str]:
+    """Plain texts and fields in turn."""
+    pieces = re.split("(yyyy|yy|ww|M{1,4}|d{1,4})", pattern)
+    if len(pieces) == 1 or re.search("mm|DD|YY", pattern):
+        raise ValueError(_BAD_DATE_FORMAT)
+    return pieces
+
+
 def _format_calendar(type_: Type, value: float, pattern: str) -> str:
     _plain(type_, value)
     day = first_day(type_, value)
     year = day.isocalendar().year if type_ is Type.WEEK or "ww" in pattern else day.year
-    month, weekday = _MONTHS.split()[day.month - 1], _DAYS.split()[day.weekday()]
+    month, weekday = MONTH_NAMES[day.month - 1], DAY_NAMES[day.weekday()]
     fields = {
         "yyyy": f"{year:04}", "yy": f"{year % 100:02}", "ww": f"{day.isocalendar().week:02}",
         "MMMM": month, "MMM": month[:3], "MM": f"{day.month:02}", "M": str(day.month),
         "dddd": weekday, "ddd": weekday[:3], "dd": f"{day.day:02}", "d": str(day.day),
     }  # fmt: skip
-    if not re.search("|".join(fields), pattern) or re.search("mm|DD|YY", pattern):
-        raise ValueError("a date's format looks like `yyyy-MM-dd`, in these very capitals")
-    return re.sub("|".join(fields), lambda field: fields[field[0]], pattern)
+    return "".join(fields.get(piece, piece) for piece in written_pieces(pattern))
 
 
 for _type in FILE_TYPES:
