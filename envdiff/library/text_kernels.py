@@ -1,7 +1,7 @@
 """The functions of text on many values at once, by Arrow.
 
 A function's meaning is its definition on Python values. Its kernel gives the same results, and leaves to that
-definition what is faulty or rare: a null for one case, or None for all.
+definition what is faulty or rare: a null for one case, or else None or a `ValueError` for all.
 """
 
 from __future__ import annotations
@@ -19,10 +19,13 @@ from envdiff.base import limits
 from envdiff.base.arrow import TEXT, Arrow, from_numpy, joined, lengths, literal, to_numpy, utf8, where
 from envdiff.base.spelling import NUMBER, SPACES
 from envdiff.base.values import Array, Column, Type
+from envdiff.library.date_kernels import formatted_dates, parsed_dates
 from envdiff.library.elementary import WHOLE_FLOATS, nearest_product
 from envdiff.library.texts import NUMBER_FORMAT
 
-_PLAIN_DECIMALS = (1e-4, 1e10)  # between these, neither Arrow nor Python writes an exponent
+_CALENDAR_FORMATS = {Type.WEEK: "yyyy-Www", Type.MONTH: "yyyy-MM"}
+_ARROW_PLAIN = range(-6, 10)  # the powers of ten that Arrow writes without an exponent
+_SPELLED_PLAIN, _TEXT_PLAIN = range(-4, 16), range(-4, 21)  # those of `spell`, and of the function `text`
 _MOST_DECIMALS = 15  # whose power of ten fits both a float and an integer
 
 
@@ -88,27 +91,27 @@ def _field(texts: Arrow, separator: str, index: float) -> Arrow | None:
 def _pad_left(texts: Arrow, padding: str, length: float) -> Arrow | None:
     if len(padding) != 1 or not length.is_integer() or not 0 <= length <= limits.TEXT_CHARACTERS:
         return None
-    return pc.utf8_lpad(texts, int(length), padding) if _is_affordable(np.maximum(lengths(texts), length)) else None
+    return pc.utf8_lpad(texts, int(length), padding) if is_affordable(np.maximum(lengths(texts), length)) else None
 
 
 def _integer(value: int) -> Any:
     return from_numpy(np.array([value], np.int64))[0]
 
 
-def _is_affordable(sizes: Array) -> bool:
+def is_affordable(sizes: Array) -> bool:
     limits.require_memory(sizes.sum() + 8 * sizes.size, "This text column", None)
     return sizes.max() <= limits.TEXT_CHARACTERS
 
 
 def _concat(*texts: Any) -> Arrow | None:
-    return joined(*texts) if _is_affordable(functools.reduce(np.add, map(lengths, texts))) else None
+    return joined(*texts) if is_affordable(functools.reduce(np.add, map(lengths, texts))) else None
 
 
 def _replace(texts: Arrow, old: str, new: str) -> Arrow | None:
     if not old:
         return texts
     growth = len(new.encode()) - len(old.encode())
-    if growth > 0 and not _is_affordable(lengths(texts) + growth * to_numpy(pc.count_substring(texts, old))):
+    if growth > 0 and not is_affordable(lengths(texts) + growth * to_numpy(pc.count_substring(texts, old))):
         return None
     return pc.replace_substring(texts, old, new)
 
@@ -138,19 +141,36 @@ def parsed_numbers(texts: Arrow) -> Arrow:
     return where(to_numpy(pc.match_substring_regex(texts, f"^{NUMBER}$")), texts).cast(pa.float64())
 
 
-def spelled(column: Column) -> Arrow | None:
+def spelled(column: Column, plain: range = _SPELLED_PLAIN) -> Arrow:
     """As `spell` has it."""
-    if column.type in (Type.TEXT, Type.BOOLEAN, Type.DATE):
-        return where(np.isfinite(column.held), arrow_of(column)).cast(TEXT)
+    if column.type in _CALENDAR_FORMATS:
+        return formatted_dates(column, _CALENDAR_FORMATS[column.type])
     if column.type is not Type.NUMBER:
-        return None
+        return where(np.isfinite(column.held), arrow_of(column)).cast(TEXT)
     numbers = column.widened()
     sizes = np.abs(numbers)
-    is_whole = (sizes < WHOLE_FLOATS) & (np.floor(numbers) == numbers)
-    if is_whole.all():
+    if (np.floor(numbers) == numbers).all() and sizes.max(initial=0) < WHOLE_FLOATS:
         return _digits(numbers)
-    texts = where((sizes >= _PLAIN_DECIMALS[0]) & (sizes < _PLAIN_DECIMALS[1]), from_numpy(numbers)).cast(TEXT)
-    return pc.coalesce(texts, _digits(np.where(is_whole, numbers, 0), is_whole)) if texts.null_count else texts
+    texts = where(np.isfinite(numbers), from_numpy(numbers + 0.0)).cast(TEXT)
+    is_odd = ((sizes < 10.0**plain.start) & (sizes > 0)) | (sizes >= 10.0**_ARROW_PLAIN.stop)
+    if not is_odd.any():
+        return texts
+    return pc.replace_with_mask(texts, from_numpy(is_odd), _respelled(texts.filter(from_numpy(is_odd)), plain))
+
+
+def _respelled(texts: Arrow, plain: range) -> Arrow:
+    """Arrow finds the same digits as Python, but has other bounds for using an exponent, which it does not pad."""
+    small = range(_ARROW_PLAIN.start, plain.start)
+    rewrites = [(rf"^(-?)0\.0{{{-power - 1}}}([1-9])(.*)", rf"\1\2.\3e{power}") for power in small]
+    rewrites += [(r"\.e", "e"), (r"e-(.)$", r"e-0\1")]
+    for old, new in rewrites:
+        texts = pc.replace_substring_regex(texts, old, new)
+    for power in range(_ARROW_PLAIN.stop, plain.stop):
+        if to_numpy(is_moved := pc.ends_with(texts, f"e+{power}")).any():
+            padded = pc.replace_substring_regex(texts.filter(is_moved), r"(\d)\.?(\d*)e.*", r"\1\2" + "0" * power)
+            moved = pc.replace_substring_regex(padded, rf"(\d{{{power + 1}}})(\d*?)0*$", r"\1.\2")
+            texts = pc.replace_with_mask(texts, is_moved, pc.ascii_rtrim(moved, "."))
+    return texts
 
 
 def _digits(whole: Array, is_known: Array | None = None) -> Arrow:
@@ -160,11 +180,13 @@ def _digits(whole: Array, is_known: Array | None = None) -> Arrow:
 
 def _text(column: Column, pattern: str | None = None) -> Arrow | None:
     if pattern is None:
-        return spelled(column)
-    if column.type is not Type.NUMBER or not (parts := re.fullmatch(NUMBER_FORMAT, pattern)):
+        return spelled(column, _TEXT_PLAIN)
+    if column.type is not Type.NUMBER:
+        return formatted_dates(column, pattern) if is_affordable(np.full(len(column), 3 * len(pattern))) else None
+    if not (parts := re.fullmatch(NUMBER_FORMAT, pattern)):
         return None
     before, integers, decimals, after = parts.groups("")
-    if len(decimals) > _MOST_DECIMALS or not _is_affordable(np.full(len(column), len(pattern))):
+    if len(decimals) > _MOST_DECIMALS or not is_affordable(np.full(len(column), len(pattern))):
         return None
     scaled = nearest_product(np.abs(column.widened()), 10.0 ** (len(decimals) + 2 * ("%" in before + after)))
     is_exact = scaled < WHOLE_FLOATS / 2
@@ -209,5 +231,6 @@ KERNELS = {
     "replace": _on_arrow(_replace),
     "substr": _on_arrow(_substr),
     "parseNumber": _on_arrow(parsed_numbers),
+    "parseDate": _on_arrow(parsed_dates),
     "text": Kernel(_text),
 }

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -40,29 +41,40 @@ def on_cases(function: Function, cases: Sequence[Column], count: int) -> tuple[C
 def _by_kernel(function: Function, cases: Sequence[Column], count: int) -> Iterator[tuple[Array, Column]]:
     """Some of the cases, with their results."""
     from envdiff.base import arrow
-    from envdiff.library.text_kernels import KERNELS
 
-    if (kernel := KERNELS.get(function.name)) is None:
-        return
-    columns = cases[: kernel.columns]
-    settings = cases[len(columns) :]
-    batches = [np.arange(count)]
-    if varying := [each.values for each in settings if not each.is_scalar]:
-        groups = Groups(varying)
-        if len(groups) * _CASES_WORTH_A_KERNEL > count or all(each.is_scalar for each in columns):
-            return
-        batches = np.split(ordering([groups.codes]), np.cumsum(np.bincount(groups.codes))[:-1])
-    for lines in batches:
-        given = [_on(each, lines) if varying else each for each in columns]
-        results = kernel.compute(*given, *(_python_values(each, lines[:1])[0] for each in settings))
-        if results is None:
-            continue
+    for lines, results in _batches(function, cases, count):
         if results.null_count:
             lines, results = lines[arrow.to_numpy(results.is_valid())], results.drop_null()
         if function.result is Type.TEXT:
             yield lines, listed(Type.TEXT, Texts(results))
         else:
             yield lines, Column(function.result, arrow.to_numpy(results))
+
+
+def _batches(function: Function, cases: Sequence[Column], count: int) -> Iterator[tuple[Array, Any]]:
+    """Arrow takes one pattern, format or position at a time, so cases that share theirs go together."""
+    from envdiff.library.linewise_kernels import line_by_line
+    from envdiff.library.text_kernels import KERNELS
+
+    if (kernel := KERNELS.get(function.name)) is None:
+        return
+    columns, settings = cases[: kernel.columns], cases[kernel.columns or len(cases) :]
+    batches = [np.arange(count)]
+    if varying := [each.held for each in settings if not each.is_scalar]:
+        if (results := line_by_line(function.name, cases, count)) is not None:
+            yield batches[0], results
+            return
+        groups = Groups(varying)
+        if len(groups) * _CASES_WORTH_A_KERNEL > count or all(each.is_scalar for each in columns):
+            return
+        batches = np.split(ordering([groups.codes]), np.cumsum(np.bincount(groups.codes))[:-1])
+    for lines in batches:
+        given = [_on(each, lines) if varying else each for each in columns]
+        with suppress(ValueError):
+            results = kernel.compute(*given, *(_python_values(each, lines[:1])[0] for each in settings))
+            results = line_by_line(function.name, cases, count) if results is None and not varying else results
+            if results is not None:
+                yield lines, results
 
 
 def _on(column: Column, lines: Array) -> Column:
