@@ -2,6 +2,7 @@
 
 import csv
 from datetime import date, timedelta
+from decimal import Decimal
 
 import numpy as np
 import pandas as pd
@@ -91,3 +92,49 @@ def test_the_same_cells_give_the_same_error(tmp_path, type_, cells):
             run()
         problems.add((caught.value.line, caught.value.message.split("column `X`: ")[1]))
     assert len(problems) == 1
+
+
+@pytest.mark.parametrize("declarations", ["  X : number", "  Key : text?\n  X : number"])
+def test_a_total_is_refused_whichever_column_labels_it(tmp_path, declarations):
+    for run in runs(tmp_path, {"Key": ["a", None, "Total"], "X": [10, 20, 30]}, declarations):
+        with pytest.raises(envdiff.EnvdiffError, match="the row `Total` is the total of others"):
+            run()
+
+
+def test_a_total_is_refused_when_an_index_labels_it():
+    frame = pd.DataFrame({"X": [10, 20], "Odd": ["\ud800", 1]}, dtype=object)
+    assert envdiff.run('read "t.csv" as T with\n  X : number', inputs={"T": frame})["T.X"].tolist() == [10, 20]
+    frame.loc["Total"] = [30, None]
+    with pytest.raises(envdiff.EnvdiffError, match="line 3: the row `Total`"):
+        envdiff.run('read "t.csv" as T with\n  X : number', inputs={"T": frame})
+
+
+def test_a_small_decimal_keeps_its_digits_as_text(tmp_path):
+    digits = ["0.000000000", "-0.000000012", "0.000000001", "12.500000000"]
+    _, parquet, _, *frames = runs(tmp_path, {"X": list(map(Decimal, digits))}, "  X : text")
+    for run in (parquet, *frames):
+        assert run()["X"].tolist() == digits
+
+
+def test_doubled_carriage_returns_make_no_lines(tmp_path):
+    (tmp_path / "t.csv").write_bytes(b'X\r\r\n1\r\r\n""\r\r\n3\r\r\n')
+    assert envdiff.run('read "t.csv" as T with\n  X : number?', data=tmp_path)["T.X"].tolist() == [1, 0, 3]
+
+
+def test_repeated_texts_of_polars_keep_their_gaps():
+    texts = ["a", None, "a text of more than twelve bytes", ""] * 50
+    frame = pl.concat([pl.DataFrame({"X": texts})] * 2, rechunk=False)
+    result = envdiff.run('read "t.csv" as T with\n  X : text?\nT.No = isMissing(T.X)', inputs={"T": frame})
+    assert result["T.X"].tolist() == [text or "" for text in 2 * texts]
+    assert result["T.No"].tolist() == [not text for text in 2 * texts]
+
+
+@pytest.mark.parametrize(
+    "cells", [np.array([], str), pd.Series([], dtype="string[python]"), pd.Categorical([], pd.Index(["a"], object))]
+)
+def test_an_empty_column_of_text_stays_text(cells):
+    assert envdiff.run('n = count(T.X == "a")', inputs={"T": {"X": cells}})["n"] == 0
+
+
+def test_a_month_of_numpy_is_its_first_day():
+    assert envdiff.run("x = start", inputs={"start": np.datetime64("2025-03")})["x"] == date(2025, 3, 1)

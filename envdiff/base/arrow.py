@@ -18,6 +18,7 @@ from envdiff.base.machine import available_cores
 
 Arrow: TypeAlias = Any  # an array, whole or in chunks
 TEXT = pa.large_string()  # plain strings stop at 2 GB for an array
+_TEXTS = (TEXT, pa.string(), pa.string_view())
 _SAMPLE = 1 << 12
 
 pa.set_cpu_count(min(pa.cpu_count(), available_cores()))
@@ -41,6 +42,14 @@ def to_numpy(array: Arrow, null: Any = 0) -> Array:
         array.fill_null(from_numpy(np.array([null], dtype)).view(array.type)[0]) if array.null_count else array
     )
     return np.frombuffer(array.buffers()[1], dtype, len(array), array.offset * dtype.itemsize)
+
+
+def holds_text(kind: Any) -> bool:
+    return (kind.value_type if isinstance(kind, pa.DictionaryType) else kind) in _TEXTS
+
+
+def chunks_of(array: Arrow) -> list[Arrow]:
+    return array.chunks if isinstance(array, pa.ChunkedArray) else [array]
 
 
 def whole(array: Arrow) -> Arrow:
@@ -76,6 +85,10 @@ def joined(*parts: Arrow | str, separator: str = "") -> Arrow:
 def where(condition: Array, values: Arrow) -> Arrow:
     """Null where the condition fails."""
     return values if condition.all() else pc.if_else(from_numpy(condition), values, pa.nulls(1, values.type)[0])
+
+
+def empty_as_null(texts: Arrow) -> Arrow:
+    return where(lengths(texts) > 0, whole(texts))
 
 
 def _ends_and_bytes(texts: Arrow) -> tuple[Array, Array]:

@@ -3,70 +3,42 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from envdiff.base.arrow import Arrow, factorized, from_strings, to_numpy, where
+from envdiff.base.arrow import Arrow, factorized, lengths, to_numpy
 from envdiff.base.spelling import FIRST_DAY, SPACES, spell
 from envdiff.base.values import Array, Type, monday_of
 from envdiff.data.cells.conventions import Readings
 from envdiff.data.cells.request import refuse_first, shown
 from envdiff.data.cells.stored import time_of_day
+from envdiff.library.date_kernels import days_of, months_of, numbers_of, years_of
 from envdiff.library.dates import FROM_DATE, start_of, week_of
 
 ORDERS = {"dmy": "day first", "mdy": "month first", "ymd": "year first"}
-_MONTH_NAMES = "january february march april may june july august september october november december"
-_MONTHS = {
-    spelling: number
-    for number, name in enumerate(_MONTH_NAMES.split(), 1)
-    for spelling in (name, name[:3], name[:4] if number == 9 else name)
-}
 _MIDNIGHT = r"(t|,? )(0?0:00(:00([.,]0+)?)?( ?am)?|12:00(:00)? ?am)( ?(z|utc|[+-]\d\d(:?\d\d)?))?$"
 _PART, _GAP = "[0-9]{1,4}|[a-z]+", "[-/., ]+"
 _PARTS = rf"^(?P<first>{_PART}){_GAP}(?P<second>{_PART})(?:{_GAP}(?P<third>[0-9]{{1,4}})\.?)?$"
-_FIRST_YEAR_OF_1900S = 69  # in two digits, as POSIX has it
 
 
 class _Part(NamedTuple):
-    """One of the parts of each text. Values are NaN where the part cannot be that."""
+    """One of the parts of each text, as a year, a month and a day, or NaN where it cannot be that."""
 
-    number: Array
-    digits: Array  # 0 for a word, or for no part
+    year: Array
     month: Array
+    day: Array
+    digits: Array
     is_word: Array
 
-    @property
-    def year(self) -> Array:
-        century = np.where(self.number < _FIRST_YEAR_OF_1900S, 2000, 1900)
-        return np.select(
-            [(self.digits == 4) & (self.number > 0), self.digits == 2], [self.number, self.number + century], np.nan
-        )
 
-    @property
-    def day(self) -> Array:
-        return np.where(self.digits <= 2, self.number, np.nan)
-
-
-def _parts(texts: Arrow, pattern: str) -> list[_Part]:
-    parts = []
+def _parts(texts: Arrow, pattern: str) -> Iterator[_Part]:
     for words in pc.extract_regex(texts, pattern).flatten():
-        is_number = to_numpy(pc.ascii_is_decimal(words))
-        number = to_numpy(where(is_number, words).cast(pa.float64()), null=np.nan)
-        named = np.array([*_MONTHS.values(), np.nan])[to_numpy(pc.index_in(words, from_strings([*_MONTHS])), null=-1)]
-        month = np.where((number >= 1) & (number <= 12), number, named)
-        parts.append(
-            _Part(number, to_numpy(pc.binary_length(words)) * is_number, month, to_numpy(pc.ascii_is_alpha(words)))
-        )
-    return parts
-
-
-def _day(year: _Part, month: _Part, day: Array | int) -> Array:
-    months = (year.year - 1970) * 12 + month.month - 1
-    days = start_of(months) + day - 1
-    return np.where((day >= 1) & (days < start_of(months + 1)), days, np.nan)
+        day, is_word = np.where(lengths(words) <= 2, numbers_of(words), np.nan), to_numpy(pc.ascii_is_alpha(words))
+        yield _Part(years_of(words), months_of(words), day, lengths(words) * ~is_word, is_word)
 
 
 def _days(texts: Arrow, type_: Type) -> dict[str, Array]:
@@ -75,17 +47,17 @@ def _days(texts: Arrow, type_: Type) -> dict[str, Array]:
     texts = pc.replace_substring_regex(pc.replace_substring_regex(texts, _MIDNIGHT, ""), r"(\d)(st|nd|rd|th)\b", r"\1")
     texts = pc.replace_substring_regex(texts, r"^([12]\d{3})(\d\d)(\d\d)$", r"\1-\2-\3")
     first, second, third = _parts(pc.replace_substring_regex(texts, r"^(\d{4})(\d\d)$", r"\1-\2"), _PARTS)
-    days = {"dmy": _day(third, second, first.day), "mdy": _day(third, first, second.day)}
-    days["ymd"] = _day(first, second, third.day)
+    days = {"dmy": days_of(third.year, second.month, first.day), "mdy": days_of(third.year, first.month, second.day)}
+    days["ymd"] = days_of(first.year, second.month, third.day)
     # Where the text itself shows its order, that one holds whatever is asked.
     shows = [(first.is_word, days["mdy"]), (first.digits == 4, days["ymd"]), (second.is_word, days["dmy"])]
     if type_ is Type.MONTH:
-        shows.insert(0, ((third.digits == 0) & (first.digits == 4), _day(first, second, 1)))
-        shows.insert(0, ((third.digits == 0) & (second.digits == 4), _day(second, first, 1)))
+        shows.insert(0, ((third.digits == 0) & (first.digits == 4), days_of(first.year, second.month, 1)))
+        shows.insert(0, ((third.digits == 0) & (second.digits == 4), days_of(second.year, first.month, 1)))
     if type_ is Type.WEEK:
         year, week = _parts(texts, r"^(?P<year>\d{4})[- ]?w(?P<week>\d\d?)$")
         one, next_one = (week_of(start_of((year.year + later - 1970) * 12) + 3) for later in (0, 1))  # by 4 January
-        weeks = one + week.number - 1
+        weeks = one + week.day - 1
         shows.insert(0, (year.digits > 0, np.where((weeks >= one) & (weeks < next_one), monday_of(weeks), np.nan)))
     conditions, choices = zip(*shows, strict=True)
     return {order: np.select(conditions, choices, each) for order, each in days.items()}

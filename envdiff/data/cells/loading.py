@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -12,7 +12,7 @@ import numpy as np
 from envdiff.base import limits
 from envdiff.base.errors import EnvdiffError
 from envdiff.base.values import Array, Column, Type, concatenated
-from envdiff.data.cells import stored
+from envdiff.data.cells import objects, stored
 from envdiff.data.cells.request import BadCell, Field, Masked, Part, Request, shown
 
 if TYPE_CHECKING:
@@ -80,8 +80,7 @@ class _Table:
         self.starts: list[int] = []
         self.file_starts: list[int] = []
         self.labels: list[Labels] = []
-        is_kept = request.settings.totals == "keep" or request.settings.footer == 0
-        self.seeks_totals = not is_kept and any(field.type is Type.NUMBER for field in request.fields)
+        self.seeks_totals = request.seeks_totals
 
     def add(self, part: Part) -> None:
         if not part.size:
@@ -93,8 +92,10 @@ class _Table:
         self.starts.append(start)
         if not part.is_borrowed:
             limits.require_lines(self.count, self.request.name.strip("`"), self.request.span)
-        for texts in part.undeclared:
-            self._note_labels(texts, start)
+        for cells in part.undeclared if self.seeks_totals else ():
+            with suppress(BadCell):
+                is_text = isinstance(cells, list) and str in set(map(type, cells))
+                self._note_labels(objects.cells_of(cells, Type.TEXT) if is_text else cells, start)
         for at, (column, cells) in enumerate(zip(self.columns, part.columns, strict=True)):
             try:
                 self._add_cells(column, cells, start, part.is_borrowed)
@@ -103,6 +104,9 @@ class _Table:
 
     def _add_cells(self, column: _Growing, cells: Any, start: int, is_borrowed: bool) -> None:
         type_ = column.field.type
+        if isinstance(cells, BadCell):
+            raise cells
+        cells = objects.cells_of(cells, type_) if isinstance(cells, list) else cells
         if not (isinstance(cells, Masked) and stored.suits(cells.values.dtype.kind, type_)):
             from envdiff.data.cells.unpacking import unpacked
 
@@ -117,11 +121,11 @@ class _Table:
             if self.count - column.pending[0][0] >= _PENDING_TEXTS:
                 column.code_texts()
 
-    def _note_labels(self, texts: Any, start: int) -> None:
-        if self.seeks_totals:
+    def _note_labels(self, cells: Any, start: int) -> None:
+        if self.seeks_totals and not isinstance(cells, Masked | list | BadCell):
             from envdiff.data.cells.totals import labels_in
 
-            self.labels += labels_in(texts, start)
+            self.labels += labels_in(cells, start)
 
     def finish(self) -> list[Loaded]:
         self._judge_written()
@@ -187,7 +191,8 @@ class _Table:
     def _error(self, at: int | None, bad: BadCell, start: int = 0) -> EnvdiffError:
         line, problem = start + (bad.line or 0), bad.problem
         part, own_line = self._part_of(line)
-        if at is not None and self._is_last(line) and self.request.settings.footer is None:
-            problem += " If this last row is a total or a note, add `footer: 1` to the `read` instead." * (own_line > 0)
+        may_be_footer = own_line > 0 and self._is_last(line) and self.request.settings.footer is None
+        if at is not None and may_be_footer and "is ambiguous" not in problem:
+            problem += " If this last row is a total or a note, add `footer: 1` to the `read` instead."
         field = None if at is None else self.request.fields[at]
         return part.request.error(problem, "" if bad.line is None else part.place(own_line), field)

@@ -83,9 +83,11 @@ def _spelled(item: Any, wanted: Type, line: int) -> str | None:
         return str(item)
     if (type_ := Type.DATE if isinstance(item, time) else _type_of(item, line)) is Type.BOOLEAN:
         return spell(type_, item)
+    if isinstance(item, np.datetime64):
+        return str(item + np.timedelta64(0, "D"))  # a month as its first day
     if type_ is not Type.NUMBER or isinstance(item, Integral) or not math.isfinite(item):
         return str.__str__(item) if isinstance(item, str) else str(item)
-    digits = str(item) if isinstance(item, Decimal) else spell(type_, item)
+    digits = f"{item:f}" if isinstance(item, Decimal) else spell(type_, item)
     if wanted is not Type.NUMBER:
         return digits
     if stored.is_rounded(digits):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -47,6 +47,11 @@ class Request(NamedTuple):
         """If so, a row of `""` is a line of empty texts, since it has no other way to be written."""
         return all(field.type is Type.TEXT for field in self.fields)
 
+    @property
+    def seeks_totals(self) -> bool:
+        is_kept = self.settings.totals == "keep" or self.settings.footer == 0
+        return not is_kept and any(field.type is Type.NUMBER for field in self.fields)
+
     def require_memory(self, size: float) -> None:
         limits.require_memory(size, f"Reading {self.name}", self.span)
 
@@ -67,10 +72,10 @@ class Part(NamedTuple):
 
     request: Request
     size: int
-    columns: Sequence[Any]  # for each field: `Masked`, or an Arrow array
+    columns: Sequence[Any]  # for each field: `Masked`, an Arrow array, a list of objects, or the `BadCell` that it is
     place: Callable[[int], str]  # of one of these lines, in the source's own terms
     headers: Sequence[str] = ()  # all that the source has
-    undeclared: Sequence[Any] = ()  # its other Arrow columns, where they are at hand: one may label a total
+    undeclared: Iterable[Any] = ()  # its other columns, of which one may label a total
     separator: str | None = None  # of a text file
     sheet: str | None = None  # of a workbook that has several
     elsewhere: Sequence[str] = ()  # what its other sheets hold

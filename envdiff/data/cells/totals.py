@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from envdiff.base.arrow import TEXT, Arrow, to_numpy, utf8
+from envdiff.base.arrow import TEXT, Arrow, chunks_of, holds_text, to_numpy, utf8
 from envdiff.base.values import Array
 
 _WORD = r"((grand |sub[- ]?|sous[- ])?totals?|sum|(zwischen|gesamt)?summe|gesamt|total général)"
@@ -28,13 +28,16 @@ class Labels(NamedTuple):
 
 def labels_in(array: Arrow, first_line: int) -> list[Labels]:
     found = []
-    for chunk in getattr(array, "chunks", [array]):
-        texts = chunk.dictionary if isinstance(chunk, pa.DictionaryArray) else chunk
-        letters = (utf8(texts) | _LOWER_CASE).tobytes() if texts.type == TEXT else b""
+    for chunk in chunks_of(array) if holds_text(array.type) else ():
+        is_coded = isinstance(chunk, pa.DictionaryArray)
+        texts = chunk.dictionary if is_coded else chunk
+        texts = texts if texts.type == TEXT else texts.cast(TEXT)
+        letters = (utf8(texts) | _LOWER_CASE).tobytes()
         if any(stem[-1:] in letters and stem in letters for stem in _STEMS):  # far quicker than the pattern
             is_label = pc.match_substring_regex(texts, _WITH_A_NAME)
-            lines = pc.indices_nonzero(is_label if texts is chunk else is_label.take(chunk.indices))
-            found.append(Labels(to_numpy(lines).astype(np.int64) + first_line, chunk.take(lines).cast(TEXT)))
+            lines = pc.indices_nonzero(is_label.take(chunk.indices) if is_coded else is_label)
+            labels = texts.take(chunk.indices.take(lines) if is_coded else lines)
+            found.append(Labels(to_numpy(lines).astype(np.int64) + first_line, labels))
         first_line += len(chunk)
     return found
 

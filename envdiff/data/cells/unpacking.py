@@ -7,14 +7,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import types
 
-from envdiff.base.arrow import TEXT, Arrow, from_numpy, from_strings, joined, to_numpy, where, whole
-from envdiff.base.spelling import spell_all
+from envdiff.base import arrow
+from envdiff.base.arrow import TEXT, Arrow, from_numpy, holds_text, joined, to_numpy, where, whole
 from envdiff.base.values import Array, Column, Type
 from envdiff.data.cells import stored
 from envdiff.data.cells.request import BadCell, Masked, unsupported
-from envdiff.library import text_kernels
+from envdiff.library.text_kernels import spelled
 
-_TEXTS = (pa.string(), TEXT, pa.string_view())
+_HEAD_LINES = 1 << 16
 _SAFE_DIGITS = 15  # a float keeps any decimal of as many
 
 
@@ -22,7 +22,7 @@ def natural_type(kind: pa.DataType) -> Type:
     """For a column that no `read` declares."""
     if types.is_dictionary(kind):
         return natural_type(kind.value_type)
-    if kind in _TEXTS or getattr(kind, "extension_name", "") == "arrow.uuid":
+    if holds_text(kind) or getattr(kind, "extension_name", "") == "arrow.uuid":
         return Type.TEXT
     if types.is_decimal(kind) or types.is_null(kind):
         return Type.NUMBER
@@ -45,6 +45,8 @@ def unpacked(cells: Masked | Arrow, type_: Type) -> Masked | Arrow:
         return array
     if types.is_dictionary(kind):
         return _of_dictionary(array, type_)
+    if kind == pa.string_view() and type_ is Type.TEXT and arrow.mostly_repeats(array[:_HEAD_LINES].cast(TEXT)):
+        return _of_dictionary(pc.dictionary_encode(whole(array)), type_)  # which spares copying each line's text
     if types.is_decimal(kind) and type_ is Type.NUMBER:
         return _decimals(array)
     if not stored.suits(_numpy_kind(kind), type_):
@@ -70,7 +72,7 @@ def _packed(cells: Masked) -> Arrow:
 
 def _of_dictionary(array: Arrow, type_: Type) -> Masked | Arrow:
     """Each chunk has a dictionary of its own, which may hold what no line uses."""
-    chunks, is_text = getattr(array, "chunks", [array]), array.type.value_type in _TEXTS
+    chunks, is_text = arrow.chunks_of(array), holds_text(array.type)
     entries = [chunk.dictionary.cast(TEXT) if is_text else chunk.dictionary for chunk in chunks]
     if type_ is Type.TEXT and is_text and chunks and not any(each.null_count for each in entries):
         recoded = map(pa.DictionaryArray.from_arrays, (chunk.indices for chunk in chunks), entries)
@@ -99,11 +101,16 @@ def _as_text(array: Arrow) -> Arrow:
     if types.is_floating(kind):
         exact = array if kind == pa.float64() else array.cast(pa.float32()).cast(TEXT).cast(pa.float64())
         numbers = to_numpy(exact, null=np.nan)
-        return where(~np.isnan(numbers), spelled(Column(Type.NUMBER, np.where(np.isnan(numbers), 0, numbers))))
+        return pc.if_else(from_numpy(np.isinf(numbers)), exact.cast(TEXT), spelled(Column(Type.NUMBER, numbers)))
     if types.is_timestamp(kind) or types.is_time(kind):
         zone = getattr(kind, "tz", None)
         texts = (array.cast(pa.timestamp(kind.unit)) if zone else array).cast(TEXT)
         return joined(pc.replace_substring_regex(texts, r"\.0*$|(\.[0-9]*[1-9])0*$", r"\1"), "+00" if zone else "")
+    if types.is_decimal(kind):  # Arrow writes the smallest with an exponent, as `0E-8`
+        texts = array.cast(TEXT)
+        digits = pc.ascii_lpad(pc.replace_substring_regex(texts, "E.*|[-.]", ""), max(kind.scale, 0), "0")
+        plain = joined(pc.replace_substring_regex(texts, "[0-9].*", "0."), digits)
+        return pc.if_else(pc.match_substring(texts, "E-"), plain, texts)
     if getattr(kind, "extension_name", "") == "arrow.uuid":
         return uuids(whole(array).storage)
     if getattr(kind, "extension_name", "") == "arrow.json":
@@ -119,17 +126,6 @@ def _as_text(array: Arrow) -> Arrow:
 def uuids(array: Arrow) -> Arrow:
     array = whole(array)
     digits = array.buffers()[1].to_pybytes()[16 * array.offset :][: 16 * len(array)].hex(" ", 16)
-    texts = pc.split_pattern(from_strings([digits]), " ").values[: len(array)]
+    texts = pc.split_pattern(arrow.from_strings([digits]), " ").values[: len(array)]
     dashed = pc.replace_substring_regex(texts, "^(.{8})(.{4})(.{4})(.{4})", r"\1-\2-\3-\4-")
     return where(to_numpy(array.is_valid()), dashed)
-
-
-def spelled(column: Column) -> Arrow:
-    """As `spell` has it, which is asked only for the distinct values that the kernel leaves."""
-    texts = text_kernels.spelled(column)
-    texts = pa.nulls(len(column), TEXT) if texts is None else texts
-    if not texts.null_count:
-        return texts
-    distinct, codes = np.unique(column.held[to_numpy(texts.is_null())], return_inverse=True)
-    rest = from_strings(spell_all(Column(column.type, distinct))).take(from_numpy(codes))
-    return pc.replace_with_mask(texts, texts.is_null(), rest)

@@ -10,18 +10,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from envdiff.base.arrow import (
-    TEXT,
-    Arrow,
-    factorized,
-    from_strings,
-    has_byte,
-    lengths,
-    mostly_repeats,
-    to_numpy,
-    where,
-    whole,
-)
+from envdiff.base import arrow
+from envdiff.base.arrow import TEXT, Arrow, chunks_of, empty_as_null, from_strings, has_byte, lengths, to_numpy, whole
 from envdiff.base.dictionaries import FEW_TEXTS, Texts
 from envdiff.base.spelling import SPACES
 from envdiff.base.values import Array, Column, Type, concatenated, index_dtype, listed
@@ -36,7 +26,7 @@ _BOOLEANS = "true false t f yes no y n 1 0 1.0 0.0 on off vrai faux oui non wahr
 
 def text_of(arrays: Sequence[Arrow]) -> tuple[Column, Array]:
     """The column, and which of its cells are null. Texts that repeat are kept once."""
-    chunks = [chunk for array in arrays for chunk in getattr(array, "chunks", [array])]
+    chunks = [chunk for array in arrays for chunk in chunks_of(array)]
     runs: list[Arrow] = []
     for is_coded, run in groupby(chunks, lambda chunk: isinstance(chunk, pa.DictionaryArray)):
         alike = list(run)
@@ -52,9 +42,9 @@ def _coded(texts: Arrow) -> Column:
         codes = to_numpy(texts.indices.cast(pa.int32()), null=len(entries) - 1)
     else:
         texts = texts.fill_null(from_strings([""])[0]) if texts.null_count else texts
-        if len(texts) <= FEW_TEXTS or not mostly_repeats(texts):
+        if len(texts) <= FEW_TEXTS or not arrow.mostly_repeats(texts):
             return listed(Type.TEXT, Texts(texts))
-        codes, entries = factorized(texts)
+        codes, entries = arrow.factorized(texts)
     return Column(Type.TEXT, codes.astype(index_dtype(len(entries))), Texts(entries))
 
 
@@ -68,7 +58,7 @@ def on_lines(pieces: Sequence[tuple[int, Arrow]], count: int) -> Arrow:
     for start, texts in (*pieces, (count, None)):
         chunks += [pa.nulls(start - end, TEXT)] if start > end else []
         if texts is not None:
-            chunks, end = chunks + getattr(texts, "chunks", [texts]), start + len(texts)
+            chunks, end = chunks + chunks_of(texts), start + len(texts)
     return chunks[0] if len(chunks) == 1 else pa.chunked_array(chunks)
 
 
@@ -95,8 +85,7 @@ def judged(
                 require_exact(texts, quick)
                 values[at] = Masked(np.nan_to_num(quick) if texts.null_count else quick, _nulls(texts))
             else:
-                texts = pc.utf8_trim(whole(texts), SPACES)
-                texts = where(to_numpy(pc.binary_length(texts)) > 0, texts)
+                texts = empty_as_null(pc.utf8_trim(texts, SPACES))
                 if type_ is Type.NUMBER:
                     numbers[at] = WrittenNumbers(texts, mark, file_starts)
                 elif type_ is Type.BOOLEAN:

@@ -40,7 +40,7 @@ def _bound(name: str, value: Any, copy: bool) -> Column | InputTable:
     if isinstance(value, Typed):
         return guess(str(value), f"The input `{name}`")
     if (columns := frames.columns_of(name, value)) is not None:
-        return _table(name, columns, copy)
+        return _table(name, columns, frames.row_labels(value), copy)
     if frames.is_column(value):
         raise EnvdiffError(
             f"The input `{name}` is a bare {type(value).__name__}, but an input is a scalar or a table. "
@@ -53,7 +53,7 @@ def _bound(name: str, value: Any, copy: bool) -> Column | InputTable:
     return one_value(value.item() if is_numpy else value, None, f"The input `{name}`", None)
 
 
-def _table(name: str, given: list[tuple[Any, Any]], copy: bool) -> InputTable:
+def _table(name: str, given: list[tuple[Any, Any]], labels: list[Any], copy: bool) -> InputTable:
     if not given:
         raise EnvdiffError(f"The input `{name}` has no columns.")
     for header, values in given:
@@ -69,7 +69,7 @@ def _table(name: str, given: list[tuple[Any, Any]], copy: bool) -> InputTable:
                 f"The columns of the input `{name}` differ in length: "
                 f"`{given[0][0]}` has {len(given[0][1]):,} and `{header}` has {len(values):,}."
             )
-    cells = [frames.cells_of(values, copy) for _, values in given]
+    cells = [frames.cells_of(values, copy) for values in (*(values for _, values in given), *labels)]
     return InputTable(name, len(given[0][1]), [header for header, _ in given], cells)
 
 

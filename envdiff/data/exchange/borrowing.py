@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cache
 
 import numpy as np
 
@@ -32,16 +31,23 @@ def is_borrowed(array: object) -> bool:
     return isinstance(array, _Loan)
 
 
-def owned(column: Column) -> Column:
-    return column.moved(np.copy) if is_borrowed(column.held) else column
-
-
 def give_back(store: Store, outputs: Sequence[Tile | Fit]) -> list[Tile | Fit]:
     """Puts copies in place of what the store still borrows, and returns the outputs with the same done to them."""
-    own = cache(owned)  # a column with several names is copied once
+    copies: dict[str, Array] = {}  # memory that serves as several columns, links or filters is copied once
+
+    def owned(array: Array) -> Array:
+        if not is_borrowed(array):
+            return array
+        if (place := str(array.__array_interface__)) not in copies:
+            copies[place] = array.copy()
+        return copies[place]
+
+    def own(column: Column) -> Column:
+        return column.moved(owned) if is_borrowed(column.held) else column
+
     store.columns = {variable: own(column) for variable, column in store.columns.items()}
-    store.pointers = {ends: lines.copy() if is_borrowed(lines) else lines for ends, lines in store.pointers.items()}
-    store.filters = tuple((table, mask.copy() if is_borrowed(mask) else mask) for table, mask in store.filters)
+    store.pointers = {ends: owned(lines) for ends, lines in store.pointers.items()}
+    store.filters = tuple((table, owned(mask)) for table, mask in store.filters)
     return [
         replace(output, items=tuple(replace(item, column=own(item.column)) for item in output.items))
         if isinstance(output, Tile)

@@ -37,6 +37,12 @@ def columns_of(name: str, value: Any) -> list[tuple[Any, Any]] | None:
     return list(zip((field.name for field in lines.type), lines.flatten(), strict=True)) if is_table else None
 
 
+def row_labels(value: Any) -> list[Any]:
+    """An index with no name is no column, but it is where `frame.loc["Total"] = …` puts its label."""
+    is_labelled = _is(value, "pandas", "DataFrame") and value.index.names == [None] and value.index.dtype.kind == "O"
+    return [value.index] if is_labelled else []
+
+
 def is_column(value: Any) -> bool:
     if isinstance(value, str | bytes | np.generic) or getattr(value, "ndim", 1) == 0:
         return False
@@ -52,7 +58,8 @@ def cells_of(values: Any, copy: bool) -> Any:
         dtype = values.dtype
         kind = dtype.categories.dtype if dtype.name == "category" else dtype
         if isinstance(dtype, np.dtype) or kind == np.dtype(object):
-            return _from_numpy(values.to_numpy(), copy)
+            is_empty_text = dtype.name == "category" and kind == np.dtype(object) and not len(values)
+            return _from_numpy(values.to_numpy(str if is_empty_text else None), copy)
         if getattr(dtype, "storage", "") == "python" and values.count():  # such strings may not be valid Unicode
             return values.tolist()
         import pyarrow
@@ -67,11 +74,19 @@ def cells_of(values: Any, copy: bool) -> Any:
         if (values.dtype.is_float() or values.dtype.is_integer()) and not values.null_count():
             return _from_numpy(values.to_numpy(), copy)
     if _speaks_arrow(values):
-        lines, arrow = _chunked(values), sys.modules["pyarrow"]
-        return (
-            arrow.chunked_array([arrow.concat_arrays([each]) for each in lines.chunks], lines.type) if copy else lines
-        )
+        return _from_arrow(_chunked(values), copy)
     return list(values) if isinstance(values, Sequence) else _from_numpy(values, copy)
+
+
+def _from_arrow(lines: Any, copy: bool) -> Any:
+    import pyarrow as pa
+
+    from envdiff.base.arrow import to_numpy
+
+    is_plain = pa.types.is_integer(lines.type) or pa.types.is_floating(lines.type)
+    if is_plain and lines.num_chunks == 1 and not lines.null_count:  # other numbers are copied as they are loaded
+        return _from_numpy(to_numpy(lines), copy)
+    return pa.chunked_array([pa.concat_arrays([each]) for each in lines.chunks], lines.type) if copy else lines
 
 
 def _from_numpy(values: Any, copy: bool) -> Any:
@@ -89,8 +104,10 @@ def _from_numpy(values: Any, copy: bool) -> Any:
         return unsupported(str(array.dtype), array.dtype.kind == "m")
     is_odd_float = array.dtype.kind == "f" and array.itemsize not in (4, 8)
     with np.errstate(all="ignore"):
-        array = np.require(array, np.float64 if is_odd_float else array.dtype.newbyteorder("="), ["C", "A"])
-    return Masked(array.copy() if copy else borrowed(array), missing)
+        plain = np.require(array, np.float64 if is_odd_float else array.dtype.newbyteorder("="), ["C", "A"])
+    if np.may_share_memory(plain, array):
+        plain = plain.copy() if copy else borrowed(plain)
+    return Masked(plain, missing)
 
 
 def _chunked(values: Any) -> Any:

@@ -18,7 +18,6 @@ from envdiff.base.values import Column, Type, scalar
 from envdiff.data.cells import headers, objects, stored
 from envdiff.data.cells.loading import Loaded, load
 from envdiff.data.cells.request import BadCell, Field, Masked, Part, Request, Settings
-from envdiff.data.exchange.borrowing import borrowed
 
 
 class Typed(str):
@@ -37,7 +36,7 @@ class InputTable:
     name: str
     size: int
     headers: Sequence[str]
-    cells: Sequence[Any]  # for each header: `Masked`, an Arrow array, a list, or the `BadCell` that it is
+    cells: Sequence[Any]  # for each header, as a `Part` has them; then what else labels the rows
 
     def header_for(self, header: str, name: str) -> str:
         """A frame may have a column under the name that the script gives it, instead of its header in the file."""
@@ -53,19 +52,9 @@ class InputTable:
         return self._load(request, headers.positions(request, self.headers))
 
     def _load(self, request: Request, positions: Sequence[int]) -> list[Loaded]:
-        columns = []
-        for field, cells in zip(request.fields, map(self.cells.__getitem__, positions), strict=True):
-            try:
-                if isinstance(cells, BadCell):
-                    raise cells
-                columns.append(objects.cells_of(cells, field.type) if isinstance(cells, list) else cells)
-            except BadCell as bad:
-                raise request.error(bad.problem, _place(bad.line), field) from None
-        loaded = load(request, [Part(request, self.size, columns, _place, is_borrowed=True)])
-        return [
-            each if each.column.held.flags.owndata else each._replace(column=each.column.moved(borrowed))
-            for each in loaded
-        ]
+        columns, declared = [self.cells[at] for at in positions], set(positions)
+        undeclared = (cells for at, cells in enumerate(self.cells) if at not in declared)
+        return load(request, [Part(request, self.size, columns, _place, (), undeclared, is_borrowed=True)])
 
     @cached_property
     def _undeclared(self) -> dict[str, Column | str]:
@@ -73,7 +62,7 @@ class InputTable:
         found: dict[str, Column | str] = {}
         names = [header.strip().lower() for header in self.headers]
         counts = Counter(names)
-        for position, (header, cells) in enumerate(zip(self.headers, self.cells, strict=True)):
+        for position, (header, cells) in enumerate(zip(self.headers, self.cells, strict=False)):
             field = Field(header.strip(), Type.NUMBER, False, None)
             request = Request(f"The input `{self.name}`", [field], Settings(totals="keep"), None)
             try:
@@ -119,10 +108,10 @@ def one_value(value: Any, type_: Type | None, what: str, span: Span | None) -> C
         return scalar(Type.TEXT, str.__str__(value))
     try:
         type_ = type_ or objects.natural_type([value])
-        request = Request(what, [Field("", type_, False, span)], Settings(), span)
-        [loaded] = load(request, [Part(request, 1, [objects.cells_of([value], type_)], lambda _: "")])
     except BadCell as bad:
         raise EnvdiffError(f"{what}: {bad.problem}", span) from None
+    request = Request(what, [Field("", type_, False, span)], Settings(), span)
+    [loaded] = load(request, [Part(request, 1, [[value]], lambda _: "")])
     return scalar(type_, loaded.column.held[0])
 
 

@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
-from envdiff.base.arrow import TEXT, Arrow, literal_of, whole
+from envdiff.base.arrow import TEXT, Arrow, empty_as_null, literal_of, whole
 from envdiff.base.errors import EnvdiffError
 from envdiff.base.values import Array, Type
 from envdiff.data.cells import headers
@@ -33,15 +33,15 @@ def read(request: Request, name: str, path: Path) -> Iterator[Part]:
     columns, kept = _split(dialect, header, width)
     has_quotes, has_apostrophes = b'"' in dialect.data, b"'" in dialect.data
     separator, declared = dialect.separator, [columns[position] for position in positions]
+    widths = (0, 1) if _blank_lines_count(dialect, header, width) else (width,)
     del dialect
     for at, field in enumerate(request.fields):
-        declared[at] = rows.empty_as_null(declared[at]) if has_quotes else declared[at]
+        declared[at] = empty_as_null(declared[at]) if has_quotes else declared[at]
         declared[at] = unprotected(declared[at]) if has_apostrophes and field.type is Type.TEXT else declared[at]
     first_rows = kept if len(kept) and kept[-1] >= len(kept) else None
 
     def place(line: int) -> str:
-        every = _opened(request, name, path)[0].rows(header.last_line)
-        regular = (row for row in every if max(len(row.cells), 1) == width)
+        regular = (row for row in _opened(request, name, path)[0].rows(header.last_line) if len(row.cells) in widths)
         row = next(islice(regular, line if first_rows is None else first_rows[line], None), None)
         return f"line {row.line}" if row else f"row {line + 1} below the header"
 
@@ -51,11 +51,9 @@ def read(request: Request, name: str, path: Path) -> Iterator[Part]:
 
 def _opened(request: Request, name: str, path: Path) -> tuple[Dialect, Row, int]:
     """The file with no space around its quotes, its header, and the number of cells in a row."""
-    dialect, header = find_header(
-        request, _in_utf8(request, _content(request, name, path)), paths.usual_separator(name)
-    )
-    data, separator = dialect.data, dialect.separator
-    has_quotes = request.settings.quotes and b'"' in data
+    data = _in_utf8(request, _content(request, name, path))
+    dialect, header = find_header(request, data, paths.usual_separator(name))
+    separator, has_quotes = dialect.separator, request.settings.quotes and b'"' in data
     if dialect.padded or (has_quotes and not _is_tight(data, header.end, separator)):
         dialect = dialect.tightened(header.end)
         if has_quotes and not _is_tight(dialect.data, header.end, separator):
@@ -63,6 +61,11 @@ def _opened(request: Request, name: str, path: Path) -> tuple[Dialect, Row, int]
     first, width = next(dialect.head(header.last_line), header), len(header.cells)
     ends_with_separator = len(first.cells) == width + 1 and not first.cells[-1].strip()
     return dialect, header, width + ends_with_separator
+
+
+def _blank_lines_count(dialect: Dialect, header: Row, width: int) -> bool:
+    """They are a lone column's empty cells, unless lines end with `\\r\\r\\n`, as Python may write on Windows."""
+    return width == 1 and not dialect.data.startswith(b"\r\r\n", header.end - 1)
 
 
 def _is_tight(data: bytes, start: int, separator: str) -> bool:
@@ -118,13 +121,13 @@ def _split(dialect: Dialect, header: Row, width: int) -> tuple[list[Arrow], Arra
         body = pa.py_buffer(body.to_pybytes().replace(separator.encode(), _STAND_IN.encode()))
     delimiter, names = separator if separator.isascii() else _STAND_IN, list(map(str, range(width)))
     notes: list[int] = []  # for each row of another width that is not empty, how many regular ones come before it
-    skipped = 0
+    skipped, has_blanks = 0, _blank_lines_count(dialect, header, width)
 
     def on_other_width(row: Any) -> str:
         nonlocal skipped
         skipped += 1
         if row.text.strip(rows.BLANK + delimiter + '"' * request.settings.quotes):
-            notes.append(row.number - skipped - (width == 1))
+            notes.append(row.number - skipped - has_blanks)
         return "skip" if len(notes) <= footer else "error"
 
     try:
@@ -135,7 +138,7 @@ def _split(dialect: Dialect, header: Row, width: int) -> tuple[list[Arrow], Arra
                 delimiter=delimiter,
                 quote_char=request.settings.quotes and '"',
                 newlines_in_values=True,
-                ignore_empty_lines=width > 1,
+                ignore_empty_lines=not has_blanks,
                 invalid_row_handler=on_other_width,
             ),
             csv.ConvertOptions(
@@ -148,7 +151,7 @@ def _split(dialect: Dialect, header: Row, width: int) -> tuple[list[Arrow], Arra
         )
     except pa.ArrowInvalid:
         raise _fault(dialect, header, width) from None
-    columns = list(map(whole, (table[1:] if width == 1 else table).columns))
+    columns = list(map(whole, (table[1:] if has_blanks else table).columns))
     if delimiter != separator:
         columns = [pc.replace_substring(cells, delimiter, separator) for cells in columns]
     is_filled = rows.filled(columns, counts_quotes=len(header.cells) == 1 or request.only_text)

@@ -24,10 +24,9 @@ from envdiff.base.machine import available_cores
 from envdiff.base.spelling import SPACES, spell_all
 from envdiff.base.values import Array, Column, Type
 from envdiff.data.cells.request import shown
-from envdiff.data.cells.unpacking import spelled
 from envdiff.data.files import paths
 from envdiff.data.files.formulas import protected
-from envdiff.library.text_kernels import arrow_of
+from envdiff.library.text_kernels import arrow_of, spelled
 
 _SLICE_CELLS = 1 << 18  # of a text file, spelled at a time
 _ROW_GROUP_LINES = 1 << 20

@@ -1,9 +1,10 @@
-"""Parquet, of which only the declared columns are read, a slice at a time."""
+"""Parquet, a slice at a time. Besides the declared columns, only those of text are read, which may label a total."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
@@ -13,7 +14,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from envdiff.base import limits
-from envdiff.base.arrow import Arrow, from_numpy, from_strings, where
+from envdiff.base.arrow import Arrow, from_numpy, from_strings, holds_text, where
 from envdiff.base.values import Type
 from envdiff.data.cells import headers
 from envdiff.data.cells.request import Part, Request, unsupported
@@ -42,7 +43,8 @@ def _one_line(error: Exception) -> str:
 def _parts(request: Request, name: str, path: Path, row_groups: range | None) -> Iterator[Part]:
     with pa.OSFile(str(path)) as source:
         file = pq.ParquetFile(source, pre_buffer=False, coerce_int96_timestamp_unit="us")
-        own, metadata = file.schema_arrow.names, file.metadata
+        schema, metadata = file.schema_arrow, file.metadata
+        own = schema.names
         folders = {unquote(key): unquote(value) for key, value in re.findall("([^/=]+)=([^/]*)/", name)}
         names = own + [each for each in folders if headers.key(each) not in map(headers.key, own)]
         chosen = [names[position] for position in headers.positions(request, names)]
@@ -51,8 +53,10 @@ def _parts(request: Request, name: str, path: Path, row_groups: range | None) ->
         start, lines = (sum(metadata.row_group(at).num_rows for at in some) for some in (range(groups.start), groups))
         limits.require_lines(lines, name, request.span)
         texts = [each for each, field in zip(chosen, request.fields, strict=True) if field.type is Type.TEXT]
-        sizes = {each: _size(metadata, groups, leaves[each]) for each in texts if each in leaves}
-        request.require_memory(8 * lines * len(chosen) + 2 * sum(sizes.values()))
+        unused = set(own).difference(chosen) if request.seeks_totals else set()
+        others = {each.name for each in schema if each.name in unused and holds_text(each.type)} if unused else unused
+        sizes = {each: _size(metadata, groups, leaves[each]) for each in (*texts, *others) if each in leaves}
+        request.require_memory(8 * lines * len(chosen) + 2 * sum(sizes.get(each, 0) for each in texts))
         if coded := [leaves[each] for each, size in sizes.items() if size < _PLAIN_TEXT_BYTES * lines]:
             file = pq.ParquetFile(
                 source, metadata=metadata, read_dictionary=coded, pre_buffer=False, coerce_int96_timestamp_unit="us"
@@ -70,13 +74,15 @@ def _parts(request: Request, name: str, path: Path, row_groups: range | None) ->
             return array
 
         yield Part(request, 0, (), str, names)
-        for batch in file.iter_batches(
-            SLICE_LINES, list(groups), [*dict.fromkeys(chosen).keys() & set(own)] or own[:1]
-        ):
+        for batch in file.iter_batches(SLICE_LINES, list(groups), [*{*chosen, *others} & set(own)] or own[:1]):
             count, by_name = len(batch), dict(zip(batch.schema.names, batch.columns, strict=True))
             columns = [cells(by_name, at) for at in range(len(chosen))]
-            yield Part(request, count, columns, lambda line, start=start: f"row {start + line + 1}", own)  # type: ignore[misc]
+            yield Part(request, count, columns, partial(_place, start), own, [by_name[each] for each in others])
             start += count
+
+
+def _place(start: int, line: int) -> str:
+    return f"row {start + line + 1}"
 
 
 def _size(metadata: Any, groups: range, leaf: int) -> int:

@@ -6,6 +6,7 @@ import glob
 import os
 import posixpath
 import re
+from functools import cache
 from pathlib import Path
 
 from envdiff.base.errors import EnvdiffError, Span, suggest
@@ -62,8 +63,14 @@ def matching(folder: Path, path: str, span: Span | None) -> dict[str, Path]:
     if format_of(path) == ".parquet":
         found = [each for name in found for each in _parquet_files(folder, name, span)]
     # Excel keeps a `~$` lock file beside each open workbook.
-    names = sorted(Path(name).as_posix() for name in found if not Path(name).name.startswith("~$"))
-    files = {name: real for name in names if (real := confined(folder, name, span)).is_file()}
+    names = sorted(name.replace(os.sep, "/") for name in found if not os.path.basename(name).startswith("~$"))
+    real_folder = cache(lambda name: confined(folder, name, span))
+    reals = (real_folder(posixpath.dirname(name)) / posixpath.basename(name) for name in names)
+    files = {
+        name: confined(folder, name, span) if real.is_symlink() else real
+        for name, real in zip(names, reals, strict=True)
+    }
+    files = {name: real for name, real in files.items() if real.is_file()}
     if files:
         return files
     if "*" in pattern:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow.compute as pc
 
-from envdiff.base.arrow import Arrow, first_bytes, from_numpy, to_numpy, where, whole
+from envdiff.base.arrow import Arrow, first_bytes, from_numpy, to_numpy
 from envdiff.base.values import Array
 from envdiff.data.cells.request import Request
 
@@ -39,7 +39,3 @@ def on_rows(columns: Sequence[Arrow], rows: Array) -> list[Arrow]:
     if is_start and all(len(cells) == len(rows) for cells in columns[:1]):
         return list(columns)
     return [cells[: len(rows)] if is_start else cells.take(from_numpy(rows)) for cells in columns]
-
-
-def empty_as_null(texts: Arrow) -> Arrow:
-    return where(to_numpy(pc.binary_length(texts)) > 0, whole(texts))

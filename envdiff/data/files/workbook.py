@@ -20,8 +20,8 @@ from envdiff.base.arrow import Arrow
 from envdiff.base.errors import suggest
 from envdiff.base.spelling import spell
 from envdiff.base.values import Array, Type
-from envdiff.data.cells import headers, objects
-from envdiff.data.cells.request import BadCell, Field, Masked, Part, Request, shown
+from envdiff.data.cells import headers
+from envdiff.data.cells.request import BadCell, Part, Request, shown
 from envdiff.data.files import rows
 from envdiff.data.files.uncomputed import uncomputed_cells
 
@@ -42,9 +42,7 @@ def read(request: Request, _: str, path: Path) -> Iterator[Part]:
     try:
         with zipfile.ZipFile(path) as archive:
             request.require_memory(4 * sum(part.file_size for part in archive.infolist()))
-            sheet, elsewhere = _interruptibly(
-                lambda: _choose(request, CalamineWorkbook.from_filelike(io.BytesIO(path.read_bytes())))
-            )
+            sheet, elsewhere = _interruptibly(lambda: _choose(request, path))
             part = _part(request, sheet, archive)
             yield part._replace(sheet=sheet.content.name, elsewhere=elsewhere) if elsewhere else part
     except _DAMAGE as error:
@@ -60,12 +58,10 @@ def _interruptibly(task: Callable[[], Outcome]) -> Outcome:
         pool.shutdown(wait=False)
 
 
-def _choose(request: Request, book: Any) -> tuple[_Sheet, list[str]]:
+def _choose(request: Request, path: Path) -> tuple[_Sheet, list[str]]:
     """The sheet that is asked for, or else the visible one that has the columns; and what the others hold."""
-    wanted, listed = (
-        request.settings.sheet,
-        [each for each in book.sheets_metadata if each.typ == SheetTypeEnum.WorkSheet],
-    )
+    book, wanted = CalamineWorkbook.from_filelike(io.BytesIO(path.read_bytes())), request.settings.sheet
+    listed = [each for each in book.sheets_metadata if each.typ == SheetTypeEnum.WorkSheet]
     names = [each.name for each in listed if each.visible == SheetVisibleEnum.Visible]
     if wanted is not None:
         names = [name for name in book.sheet_names if name.strip().lower() == wanted.strip().lower()]
@@ -139,21 +135,15 @@ def _part(request: Request, sheet: _Sheet, archive: zipfile.ZipFile) -> Part:
     def place(line: int) -> str:
         return f"{where}{first + kept[line] + 1}"
 
-    def cells(field: Field, position: int) -> Any:
-        items = body[kept, position].tolist()
-        try:
-            if CellError in classes[kept, position].tolist():
-                line = list(map(type, items)).index(CellError)
-                raise BadCell(line, f"the cell holds the error {shown(items[line].value)}.")
-            found = objects.cells_of(items, field.type)
-        except BadCell as bad:
-            raise request.error(bad.problem, place(bad.line or 0), field) from None
-        return found if isinstance(found, Masked) else rows.empty_as_null(found)
+    def cells(position: int) -> list[Any] | BadCell:
+        items, is_error = body[kept, position], classes[kept, position] == np.array(CellError)
+        if is_error.any():
+            return BadCell(int(is_error.argmax()), f"the cell holds the error {shown(items[is_error][0].value)}.")
+        items[items == ""] = None
+        return items.tolist()
 
     undeclared = [each for at, each in enumerate(rows.on_rows(texts, kept)) if at not in fields]
-    return Part(
-        request, len(kept), list(map(cells, request.fields, positions)), place, sheet.names, undeclared, has_footer=True
-    )
+    return Part(request, len(kept), list(map(cells, positions)), place, sheet.names, undeclared, has_footer=True)
 
 
 def _texts(cells: Array, is_text: Array) -> Arrow:
