@@ -1,6 +1,7 @@
 """The same cells give the same table, or the same error, from every kind of file and frame."""
 
 import csv
+from contextlib import nullcontext
 from datetime import date, timedelta
 from decimal import Decimal
 
@@ -138,3 +139,21 @@ def test_an_empty_column_of_text_stays_text(cells):
 
 def test_a_month_of_numpy_is_its_first_day():
     assert envdiff.run("x = start", inputs={"start": np.datetime64("2025-03")})["x"] == date(2025, 3, 1)
+
+
+@pytest.mark.parametrize(
+    ("label", "total", "is_refused"),
+    [
+        ("**Total**", 34_700, True),
+        ("\xa0Totale\xa0", 34_700, True),
+        ("Total-North", 34_700, True),
+        ("Total", 35_000, True),
+        ("Total", 30_000, False),
+        ("Total Care", 35_000, False),
+        ("Totally", 34_700, False),
+    ],
+)
+def test_labels_and_roundings_of_a_total(label, total, is_refused):
+    inputs = {"T": {"Key": ["a", "b", label], "X": [12_340, 22_360, total]}}
+    with pytest.raises(envdiff.EnvdiffError, match="total of others") if is_refused else nullcontext():
+        assert envdiff.run('read "t.csv" as T with\n  X : number', inputs=inputs)["T.X"][-1] == total

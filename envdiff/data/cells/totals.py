@@ -12,10 +12,11 @@ import pyarrow.compute as pc
 from envdiff.base.arrow import TEXT, Arrow, chunks_of, holds_text, to_numpy, utf8
 from envdiff.base.values import Array
 
-_WORD = r"((grand |sub[- ]?|sous[- ])?totals?|sum|(zwischen|gesamt)?summe|gesamt|total général)"
-_ALONE = rf"(?i)^\s*{_WORD}\s*:?\s*$"
-_WITH_A_NAME = rf"(?i)^\s*{_WORD}([\s:(]|$)|\s{_WORD}\s*:?\s*$"  # `Total North`, as spreadsheets label a subtotal
-_STEMS = (b"total", b"sum", b"gesamt")
+_WORD = r"((grand |sub[- ]?|sous[- ])?tota(le?s?|ux|al)|suma?|(zwischen|gesamt)?summe|gesamt|total général)"
+_SIGN = r"[^\pL\pN]"
+_ALONE = rf"(?i)^{_SIGN}*{_WORD}{_SIGN}*$"
+_WITH_A_NAME = rf"(?i)^{_SIGN}*{_WORD}({_SIGN}|$)|[\s\pZ]{_WORD}{_SIGN}*$"  # `Total North` labels a subtotal
+_STEMS = (b"tota", b"sum", b"gesamt")
 _LOWER_CASE = 0x20  # the bit, in ASCII
 _RELATIVE_GAP = 1e-3  # for a total that is given with a few significant digits
 _MOST_DECIMALS = 6
@@ -33,7 +34,7 @@ def labels_in(array: Arrow, first_line: int) -> list[Labels]:
         texts = chunk.dictionary if is_coded else chunk
         texts = texts if texts.type == TEXT else texts.cast(TEXT)
         letters = (utf8(texts) | _LOWER_CASE).tobytes()
-        if any(stem[-1:] in letters and stem in letters for stem in _STEMS):  # far quicker than the pattern
+        if any(all(map(letters.__contains__, (*stem, stem))) for stem in _STEMS):  # far quicker than the pattern
             is_label = pc.match_substring_regex(texts, _WITH_A_NAME)
             lines = pc.indices_nonzero(is_label.take(chunk.indices) if is_coded else is_label)
             labels = texts.take(chunk.indices.take(lines) if is_coded else lines)
@@ -50,15 +51,14 @@ def first_total(labels: Sequence[Labels], columns: Sequence[Array], file_starts:
     texts, count = pa.concat_arrays([each.texts for each in labels]), len(columns[0])
     file = np.searchsorted(file_starts, lines, "right") - 1
     top, bottom = file_starts[file], np.append(file_starts, count)[file + 1]
-    after_previous, next_ = (
-        np.maximum(np.append(0, lines[:-1] + 1), top),
-        np.minimum(np.append(lines[1:], count), bottom),
-    )
-    fits = np.zeros(len(lines), bool)
+    after_previous = np.maximum(np.append(0, lines[:-1] + 1), top)
+    next_ = np.minimum(np.append(lines[1:], count), bottom)
+    fits, is_alone = np.zeros(len(lines), bool), to_numpy(pc.match_substring_regex(texts, _ALONE))[firsts]
     for column in columns:
         rows = column.astype(np.float64)
         totals, rows[lines] = rows[lines], 0
-        sums, row_unit, total_unit = np.append(0, np.cumsum(rows)), _last_digit(rows).min(), _last_digit(totals)
+        sums, row_unit = np.append(0, np.cumsum(rows)), _last_digit(rows).min()
+        total_unit = np.where(is_alone, _last_digit(totals, -_MOST_DECIMALS), _last_digit(totals))
         for start, end in ((top, lines), (after_previous, lines), (lines + 1, next_), (lines + 1, bottom)):
             # Rows that were each rounded drift apart as the root of their number.
             drift = row_unit * np.minimum((end - start) / 2, np.sqrt(end - start)) * (end - start > 1)
@@ -66,13 +66,14 @@ def first_total(labels: Sequence[Labels], columns: Sequence[Array], file_starts:
             is_near = gap <= drift + total_unit / 2 + _RELATIVE_GAP * np.abs(totals)
             fits |= is_near & (totals != 0) & (sums[end] != sums[start])
     if 2 * fits.sum() <= len(fits):  # a product's name may hold the word, and fit now and then by chance
-        fits &= to_numpy(pc.match_substring_regex(texts, _ALONE))[firsts]
+        fits &= is_alone
     return (int(lines[fits.argmax()]), texts[int(firsts[fits.argmax()])].as_py()) if fits.any() else None
 
 
-def _last_digit(values: Array) -> Array:
-    """The unit of each value's last decimal."""
+def _last_digit(values: Array, fewest_decimals: int = 0) -> Array:
+    """The unit of each value's last decimal. Below 0 decimals, zeros count as rounding if two digits come before."""
     units = np.zeros(len(values))
-    for decimals in range(_MOST_DECIMALS, -1, -1):
-        units[np.round(values, decimals) == values] = 10.0**-decimals
+    for decimals in range(_MOST_DECIMALS, fewest_decimals - 1, -1):
+        is_round = np.round(values, decimals) == values
+        units[is_round if decimals >= 0 else is_round & (np.abs(values) >= 10.0 ** (1 - decimals))] = 10.0**-decimals
     return units

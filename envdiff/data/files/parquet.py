@@ -77,7 +77,8 @@ def _parts(request: Request, name: str, path: Path, row_groups: range | None) ->
         for batch in file.iter_batches(SLICE_LINES, list(groups), [*{*chosen, *others} & set(own)] or own[:1]):
             count, by_name = len(batch), dict(zip(batch.schema.names, batch.columns, strict=True))
             columns = [cells(by_name, at) for at in range(len(chosen))]
-            yield Part(request, count, columns, partial(_place, start), own, [by_name[each] for each in others])
+            labels = [batch[at] for at, each in enumerate(batch.schema.names) if each in others]
+            yield Part(request, count, columns, partial(_place, start), own, labels)
             start += count
 
 
