@@ -14,6 +14,7 @@ import pytest
 import xlsxwriter
 
 import envdiff
+from envdiff.data.files.proposal import propose
 
 WORDS = ["007", "NA", "é😀", ' a "b", c ', "two\nlines", "1.200", "true"]
 ZEROS = {"number": 0, "text": "", "boolean": False, "date": date(1970, 1, 1)}
@@ -157,3 +158,9 @@ def test_labels_and_roundings_of_a_total(label, total, is_refused):
     inputs = {"T": {"Key": ["a", "b", label], "X": [12_340, 22_360, total]}}
     with pytest.raises(envdiff.EnvdiffError, match="total of others") if is_refused else nullcontext():
         assert envdiff.run('read "t.csv" as T with\n  X : number', inputs=inputs)["T.X"][-1] == total
+
+
+def test_a_proposed_read_fits_every_file_of_a_pattern(tmp_path):
+    (tmp_path / "a.csv").write_text("Code,X\n1,2\n")
+    (tmp_path / "b.csv").write_text("Code,X\nb,\n")
+    assert propose(tmp_path, "*.csv").splitlines()[1:] == ["  Code : text", "  X : number?"]

@@ -1,4 +1,4 @@
-"""Proposes the `read` statement for a file, from its header and the cells of its first part."""
+"""Proposes the `read` statement for a file, from its header and its first lines."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from envdiff.data.cells.request import Field, Part, Request, Settings
 from envdiff.data.exchange.binding import is_name
 from envdiff.data.files.reading import parts_of
 
-_SAMPLE_LINES = 10_000
+_LOADED_LINES, _SAMPLE_LINES = 1 << 20, 10_000
 _TRIED = (Type.NUMBER, Type.DATE, Type.WEEK, Type.MONTH, Type.BOOLEAN)
 _CODE = r"\s*[-+]?0[0-9]+\s*"  # as a number, it would lose its zeros
 
@@ -30,8 +30,11 @@ def propose(folder: Path, path: str) -> str:
     if not fields:
         raise request.error("no column has a name of its own.")
     settings = request.settings._replace(sheet=first.sheet)
-    parts = parts_of(folder, path, request._replace(fields=fields, settings=settings))
-    part = next((each for each in parts if each.size), None)
+    request, parts, size = request._replace(fields=fields, settings=settings), list[Part](), 0
+    for part in parts_of(folder, path, request):
+        parts += [part] if part.size else []
+        if (size := size + part.size) >= _LOADED_LINES:
+            break
     sheet = f" sheet: {_quoted(first.sheet)}" if first.sheet else ""
     lines, names = [f"read {_quoted(path)}{sheet} as {_name(Path(path).name.split('.')[0].title(), [])} with"], [""]
     for at, field in enumerate(fields):
@@ -39,18 +42,18 @@ def propose(folder: Path, path: str) -> str:
         names.append(_name(header, names))
         declared = names[-1] if names[-1] == header else f"{_quoted(header)} as {names[-1]}"
         try:
-            lines.append(f"  {declared} : {_type_of(part, at) if part else Type.TEXT}")
+            lines.append(f"  {declared} : {_type_of(request, parts, at)}")
         except EnvdiffError as error:
             lines.append(f"  // {error.message}")
     return "\n".join(lines)
 
 
-def _type_of(part: Part, at: int) -> str:
+def _type_of(request: Request, parts: Sequence[Part], at: int) -> str:
     """With a remark, if the cells leave a doubt. The other columns have no say in the decimal mark."""
 
     def loaded(type_: Type) -> Loaded:
-        request = part.request._replace(fields=[part.request.fields[at]._replace(type=type_)])
-        return load(request, [part._replace(request=request, columns=[part.columns[at]], undeclared=())])[0]
+        alone = request._replace(fields=[request.fields[at]._replace(type=type_)])
+        return load(alone, [part._replace(columns=[part.columns[at]]) for part in parts])[0]
 
     texts, missing = loaded(Type.TEXT)
     mark = "?" if missing is not None and missing.held.any() else ""
