@@ -5,6 +5,7 @@ from __future__ import annotations
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from itertools import accumulate
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -116,10 +117,8 @@ class _Table:
             column.put(start, stored.narrowed(values) if type_ is Type.NUMBER and not is_borrowed else values, missing)
             return
         column.pending.append((start, cells))
-        if type_ is Type.TEXT:
-            self._note_labels(cells, start)
-            if self.count - column.pending[0][0] >= _PENDING_TEXTS:
-                column.code_texts()
+        if type_ is Type.TEXT and self.count - column.pending[0][0] >= _PENDING_TEXTS:
+            column.code_texts()
 
     def _note_labels(self, cells: Any, start: int) -> None:
         if self.seeks_totals and not isinstance(cells, Masked | list | BadCell):
@@ -132,6 +131,8 @@ class _Table:
         loaded = []
         for at, growing in enumerate(self.columns):
             column, field = growing.column(), growing.field
+            for texts, start in zip(growing.texts, accumulate(map(len, growing.texts), initial=0), strict=False):
+                self._note_labels(texts, start)
             gaps = np.concatenate(growing.missing) if growing.missing else np.zeros(0, int)
             if field.is_optional:
                 is_missing = np.zeros(self.count, bool)

@@ -9,8 +9,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from envdiff.base.arrow import TEXT, Arrow, chunks_of, holds_text, to_numpy, utf8
-from envdiff.base.values import Array
+from envdiff.base.arrow import TEXT, Arrow, chunks_of, from_numpy, holds_text, to_numpy, utf8
+from envdiff.base.values import Array, Column
 
 _WORD = r"((grand |sub[- ]?|sous[- ])?tota(le?s?|ux|al)|suma?|(zwischen|gesamt)?summe|gesamt|total général)"
 _SIGN = r"[^\pL\pN]"
@@ -27,7 +27,9 @@ class Labels(NamedTuple):
     texts: Arrow
 
 
-def labels_in(array: Arrow, first_line: int) -> list[Labels]:
+def labels_in(array: Arrow | Column, first_line: int) -> list[Labels]:
+    if isinstance(array, Column):
+        array = pa.DictionaryArray.from_arrays(from_numpy(array.held), array.dictionary.arrow, safe=False)
     found = []
     for chunk in chunks_of(array) if holds_text(array.type) else ():
         is_coded = isinstance(chunk, pa.DictionaryArray)

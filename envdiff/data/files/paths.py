@@ -64,13 +64,11 @@ def matching(folder: Path, path: str, span: Span | None) -> dict[str, Path]:
         found = [each for name in found for each in _parquet_files(folder, name, span)]
     # Excel keeps a `~$` lock file beside each open workbook.
     names = sorted(name.replace(os.sep, "/") for name in found if not os.path.basename(name).startswith("~$"))
-    real_folder = cache(lambda name: confined(folder, name, span))
-    reals = (real_folder(posixpath.dirname(name)) / posixpath.basename(name) for name in names)
-    files = {
-        name: confined(folder, name, span) if real.is_symlink() else real
-        for name, real in zip(names, reals, strict=True)
-    }
-    files = {name: real for name, real in files.items() if real.is_file()}
+    real_folder, files = cache(lambda name: confined(folder, name, span)), {}
+    for name in names:
+        real = real_folder(posixpath.dirname(name)) / posixpath.basename(name)
+        if os.path.isfile(real := confined(folder, name, span) if os.path.islink(real) else real):
+            files[name] = real
     if files:
         return files
     if "*" in pattern:
