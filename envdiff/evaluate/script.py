@@ -41,13 +41,9 @@ class Script(Columns):
 
     def run_to_end(self, block: tree.Block, writes: bool = True) -> list[Any]:
         """Returns the paths of the files written, which appear only now."""
-        try:
-            with np.errstate(all="ignore"):
-                self.run(block)
-            return self.writes.commit() if writes and self.writes else []
-        finally:
-            if self.writes:
-                self.writes.discard()
+        with np.errstate(all="ignore"):
+            self.run(block)
+        return self.writes.commit() if writes and self.writes else []
 
     def execute(self, statement: tree.Statement) -> None:
         try:
