@@ -21,8 +21,9 @@ _VANISHING = 1e-3  # of its value at the stage before
 # Unless it is convex, a model can shrink its gaps to make use of a width, as a network of hinges will. Such a stage
 # has no end, so it is cut short, and the next width keeps in proportion to the gaps.
 _MOST_ITERATIONS_IF_BENT = 60
-_LATEST_JUDGED = 4  # stage
-_VISIBLE = 100  # times the loss's rounding: what the widths must add to the loss for a narrower one to matter
+_NEAR_ENOUGH = 1e-7  # of the loss: once a stage is solved whose widths add less, later ones may fail
+_LATEST_JUDGED = 5  # stage
+_VISIBLE = 10  # times the loss's rounding: what the widths must add to the loss for a narrower one to matter
 _RETREATS = (1e-4, 0.5)  # factors on the way that an entry has come
 
 
@@ -83,19 +84,19 @@ def follow(solution: Solution, widths: Widths, active: Array, most_iterations: i
     gaps = widths.gaps()
     widths.set(opening * np.where(gaps > 0, gaps, 1))
     ending = solution.settle(active, most_iterations)
-    earlier, is_judged = None, False
+    earlier, is_judged, doubt = None, False, np.full(by.count, np.inf)
     for stage in range(_MOST_STAGES):
         excess = np.abs(search.losses - widths.exact_losses(search.point))
-        shares = widths.shares_of_gaps()
+        shares, doubt = widths.shares_of_gaps(), np.where(search.is_stuck, doubt, excess)
         # In an exact fit the gaps shrink with the widths, until the loss has nothing more to tell.
-        going = active & (shares > _FINEST) & (excess > _VISIBLE * search.noise(search.here))
+        going = active & (shares > _FINEST) & (excess > _VISIBLE * search.latest_noise)
         if not is_judged and (not going.any() or shares.max() < _JUDGED_AT or stage >= _LATEST_JUDGED):
             ending, is_judged = solution.settle(active, most_iterations), True
             earlier = None if going.any() else earlier
         if not going.any():
             break
         point, shear_count = search.point, len(solution.shears)
-        swelling = np.where(search.has_bent_down, np.maximum(shares / (opening * _SHRINK**stage), 1), 1)
+        swelling = np.maximum(shares / np.where(search.has_bent_down, opening * _SHRINK**stage, 1), 1)  # of the share
         widths.set(widths.values * np.where(going, _SHRINK / swelling, 1))
         if earlier is not None:  # near its end the path is straight
             _take_if_lower(solution, point + _SHRINK * (point - earlier) * by.spread(going), solution.objective.losses)
@@ -103,7 +104,8 @@ def follow(solution: Solution, widths: Widths, active: Array, most_iterations: i
         earlier = point if shear_count == len(solution.shears) else None
     if earlier is not None:
         _land(solution, widths, earlier)
-    ending = ending._replace(unsettled=ending.unsettled | (by.spread(search.is_stuck) & ~search.frozen))
+    is_short = search.is_stuck & (doubt > _NEAR_ENOUGH * np.abs(search.losses))
+    ending = ending._replace(unsettled=ending.unsettled | (by.spread(is_short) & ~search.frozen))
     return _back_from_plateaus(solution, widths, ending) if ending.runaway.any() else ending
 
 
@@ -140,4 +142,4 @@ def _land(solution: Solution, widths: Widths, earlier: Array) -> None:
     search = solution.search
     end = search.point + (search.point - earlier) * _SHRINK / (1 - _SHRINK)
     end = np.where(np.abs(end) < _VANISHING * np.abs(earlier), 0, end)
-    _take_if_lower(solution, end, widths.exact_losses, search.noise(search.here))
+    _take_if_lower(solution, end, widths.exact_losses, search.latest_noise)

@@ -33,7 +33,7 @@ MOST_ITERATIONS = 10_000
 _PASSES = 60  # for the choice of engine: the work of a usual fit, in passes for the loss alone
 _PASSES_FOR_A_SLOT = 6  # likewise, in one iteration
 _LINES_REPLAYED = 1000
-_SECONDS_WORTH_TAMING_BLAS = 1e-3
+_OPERATIONS_WORTH_TAMING_BLAS = 2e5
 
 
 class Model(NamedTuple):
@@ -118,12 +118,14 @@ def modelled(problem: Problem, step: Step, engine: str | None = None) -> Iterato
         penalties[number], engine = _prepared(penalty, engine)
     terms, constant = split(step, training_lines(problem), engine)
     pulls = [term for penalty in penalties for term in split(penalty, slice(0, 1), engine)[0]]
+    sizes = [len(each.start) for each in problem.parameters]
     with Workers(engine, problem.context.threads) as workers, ExitStack() as limits:
-        if work * 1e-9 > _SECONDS_WORTH_TAMING_BLAS:  # its own threads would fight ours, and could change the bits
+        # Its own threads would fight ours, and could change the bits.
+        if max(work, sum(sizes) ** 3) > _OPERATIONS_WORTH_TAMING_BLAS:
             from threadpoolctl import threadpool_limits
 
             limits.enter_context(threadpool_limits(1, "blas"))
-        objective = Objective([*terms, *pulls], [len(each.start) for each in problem.parameters], engine, workers)
+        objective = Objective([*terms, *pulls], sizes, engine, workers)
         count = sum(any(part.term is term for term in terms) for part in objective.parts)
         yield Model(problem, step, engine, objective, constant, count)
 

@@ -81,6 +81,7 @@ class Search:
 
         # For each component:
         self.losses = np.zeros(self.by.count)
+        self.latest_noise = np.zeros(self.by.count)
         self.loosest = np.full(self.by.count, TIGHT if objective.has_kinks else _LOOSEST)
         self.is_stuck = np.zeros(self.by.count, bool)  # it promises a clear gain, and no step finds it
         self.has_stalled = np.zeros(self.by.count, bool)  # likewise, but rounding may be to blame
@@ -94,10 +95,17 @@ class Search:
     def free(self, here: Expansion) -> Array:
         return ~self.frozen & ~self.box.holds(here.point, here.gradient)
 
-    def noise(self, here: Expansion) -> Array:
-        """By how much rounding may change each component's loss: that of its sum, and that of its entries."""
+    def noise(self, here: Expansion, is_measured: bool = True) -> Array:
+        """By how much rounding may change each component's loss: that of its sum, and that of its entries.
+
+        `is_measured` is false if the curvature was carried over from an earlier point.
+        """
         of_entries = self.by.total(np.where(self.frozen, 0, here.scale * (EPSILON * here.point) ** 2))
-        return _SAFETY * (EPSILON * here.magnitudes + np.sqrt(of_entries) * np.sqrt(here.magnitudes) + of_entries)
+        quick = EPSILON * here.magnitudes + np.sqrt(of_entries) * np.sqrt(here.magnitudes) + of_entries
+        # That takes the loss for a parabola, and the sharp bend of a narrow kink makes it far too high.
+        if self.objective.has_kinks and is_measured and (quick > UNSEEN * here.magnitudes).any():
+            return _SAFETY * np.fmin(quick, here.objective.by_component(here.rounding))
+        return _SAFETY * quick
 
     def solver(self, here: Expansion, free: Array, radius: Array | float = WIDEST) -> Solver:
         reach = (self.by.spread(radius) if isinstance(radius, np.ndarray) else radius) * self.sizes
@@ -156,7 +164,8 @@ class _Run:
 
     def iterate(self) -> None:
         search, here = self.search, self._expand()
-        noise = search.noise(here) + self.slack
+        search.latest_noise = np.where(self.active, search.noise(here, not self.secants), search.latest_noise)
+        noise = search.latest_noise + self.slack
         proposal = self._proposal(here, noise)
         is_quiet, bends_down = self.active & (proposal.promised <= noise), self.by.any(proposal.solver.downhill != 0)
         line = LineSearch(search, here, proposal.step, noise, is_quiet)
