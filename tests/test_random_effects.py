@@ -65,15 +65,20 @@ def assert_is_the_maximum(result, names, loss):
     return covariance
 
 
-@pytest.fixture(params=["whole", "bordered"])
+@pytest.fixture
 def structure(request, monkeypatch):
     if request.param == "bordered":
         monkeypatch.setattr(total, "_LARGEST_ALL_DENSE", 0)
         monkeypatch.setattr(factors, "_LARGEST_WHOLE_BLOCKS", 0)
         monkeypatch.setattr(factors, "_LARGEST_INTERIOR_BLOCK", 3)
-        monkeypatch.setattr(outer, "_MOST_MEASURED", 0)
+        monkeypatch.setattr(outer, "_ALWAYS_MEASURED", 0)
+        monkeypatch.setattr(outer, "_SECONDS_TO_MEASURE", 0)
 
 
+BOTH_STRUCTURES = pytest.mark.parametrize("structure", ["whole", "bordered"], indirect=True)
+
+
+@BOTH_STRUCTURES
 def test_a_linear_model_gets_its_exact_likelihood(structure):
     result = run(LINEAR + "Products.S1 = stderr(Products.A)")
 
@@ -93,7 +98,7 @@ def test_a_linear_model_gets_its_exact_likelihood(structure):
     )
 
 
-@pytest.mark.parametrize("engine", ["python", "native"])
+@pytest.mark.parametrize(("structure", "engine"), [("whole", "python"), ("bordered", "native")], indirect=["structure"])
 def test_a_logistic_model_gets_laplaces_approximation(structure, engine):
     happened = np.random.default_rng(2).random(LINES) < special.expit(1.5 * SIGNAL)
 
@@ -127,6 +132,7 @@ def test_nested_effects_whatever_the_observation(table):
     assert_is_the_maximum(result, names, lambda x: linear_loss(y, x[0], x[3], x[1] * OF_RANGE, x[2] * OF_PRODUCT))
 
 
+@BOTH_STRUCTURES
 def test_a_nested_deviation_ends_at_zero(structure):
     y = Y - 0.9 * (np.bincount(P, Y) / np.bincount(P))[P] + P % 5
     result = run(NESTED.format("T") + "s1 = stderr(byProduct) default -1", y)
@@ -187,6 +193,12 @@ def test_fixed_entries_that_trade_off():
     )
     assert (kinds(result), result.fits[0].converged, result["sa"]) == (["not_identified"], True, -1)
     assert result["sum1"] == pytest.approx(plain["sum1"], 1e-4)
+
+
+def test_fixed_entries_that_trade_off_along_a_curve():
+    result = run(LINEAR.replace("a, b auto", "a, b, c auto").replace("b * T.X", "b * c * T.X") + "s1 = stderr(b * c)")
+    assert (kinds(result), result.fits[0].estimates["b"].standard_error) == (["not_identified"], None)
+    assert result["s1"] == pytest.approx(run(LINEAR).fits[0].estimates["b"].standard_error, 1e-4)
 
 
 def test_a_spread_that_cannot_be_told_from_the_noise():

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 UNDETERMINED = 1e-11  # the judge's own limit, below which it finds that entries trade off
 _WORTH_REFINING = 1e-5  # below this, the solver's ridge and rounding reach the eighth digit
 _REFINEMENTS = 4
+_POLISHES, _DAMPING = 2, 1e-4
 _TOLERANCE = 1e-10
 _PRODUCTS_OF_A_SOLVE = 50  # by conjugate gradients, roughly
 LARGEST_DENSE = 6000  # entries of a border: its inverse and factors then take about 2 GB
@@ -69,7 +70,19 @@ class AtMinimum:
 
     @functools.cached_property
     def here(self) -> Expansion:
-        return self.objective.expand(self.search.point)
+        """Where entries trade off along a curve, as in `a * b`, any slope that is left passes for curvature.
+
+        So a few more steps remove it. They are damped, or they would wander along the curve and off it again.
+        """
+        search, here = self.search, self.objective.expand(self.search.point)
+        for _ in range(_POLISHES if any(part.width > 1 for part in self.objective.parts) else 0):
+            free = self.free & (here.scale > 0)
+            if (np.abs(here.gradient) <= RIDGE * here.scale * search.sizes)[free].all():
+                break
+            step = search.solvers.at(here, free, _DAMPING * here.scale).solve(here.gradient * free, _DAMPING)
+            there = self.objective.expand(search.box.clip(here.point - step))
+            here = there if (there.losses <= here.losses + search.noise(here)).all() else here
+        return here
 
     @functools.cached_property
     def scale(self) -> Array:

@@ -56,8 +56,7 @@ class Inverse:
     def without_weak(self, scale: Array, weakest: float) -> tuple[Inverse, Array]:
         """Drops the directions whose curvature is below that share of `scale`. Also gives a few mixtures of them."""
         is_weak_inside = weakest * (scale @ self.interior.power(2)) > 1
-        gram = self.following.T @ sparse.diags_array(scale) @ self.following
-        is_weak = weakest * np.einsum("ij,ij->j", self.root, gram @ self.root) > 1
+        is_weak = weakest * np.square(self.root).sum(axis=0) > 1  # F is on a diagonal of 1s already
         inside, outside = (mixtures(each) for each in (is_weak_inside, is_weak))
         strong = Inverse(
             self.interior @ sparse.diags_array(1.0 * ~is_weak_inside), self.following, self.root * ~is_weak

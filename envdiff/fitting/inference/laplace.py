@@ -16,7 +16,7 @@ from envdiff.fitting.inference.curvature import LARGEST_DENSE, Factorised, is_un
 from envdiff.fitting.inference.marginal import Laplace, Marginal
 from envdiff.fitting.inference.outer import OuterSearch
 from envdiff.fitting.inference.priors import Effect, floors_for, with_priors
-from envdiff.fitting.inference.quadratic import FLAT
+from envdiff.fitting.inference.quadratic import FLAT, Quadratic
 from envdiff.fitting.inference.summary import exclusions_of
 from envdiff.fitting.inference.uncertainty import Uncertainty
 from envdiff.fitting.minimum.continuation import Widths
@@ -81,6 +81,9 @@ def _marginal(model: Model, effects: list[Effect]) -> Marginal:
     if objective.has_kinks:
         message = "Random effects need a smooth loss, but this block has a kink: `abs`, `min`, `max` or an `if` on a"
         raise EnvdiffError(f"{message} parameter. Use `exp` or `softplus` to keep a value above 0.", span)
+    if any(part.code.is_shared for part in objective.parts[model.loss_parts :]):
+        message = "With so many entries, a law or a penalty cannot aggregate another table for each of them."
+        raise EnvdiffError(f"{message} Assign that aggregate to a column before the block.", span)
     if not objective.has_blocks:
         message = "Each line of this block mixes too many entries for random effects to be integrated out."
         raise EnvdiffError(f"{message} Use `penalize` instead.", span)
@@ -182,7 +185,7 @@ class _MarginalCurvature:
             self.seconds_to_solve = np.inf  # for the summary: each fixed entry first takes a factorisation
 
     @functools.cached_property
-    def _model(self) -> Any:
+    def _model(self) -> Quadratic:
         model = self.search.model
         return model if model.is_whole and (model.free == self.free).all() else self.search.measured(self.free, True)
 

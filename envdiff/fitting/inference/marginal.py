@@ -19,7 +19,7 @@ from envdiff.fitting.minimum.factors import Factor, partition
 from envdiff.fitting.minimum.method import Model
 from envdiff.fitting.minimum.search import Box, Search
 from envdiff.fitting.minimum.solve import natural_units
-from envdiff.fitting.objective.total import Expansion
+from envdiff.fitting.objective.total import EPSILON, Expansion
 
 _ITERATIONS_TO_MODES = 200
 
@@ -94,6 +94,13 @@ class Laplace:
     def value(self) -> float:
         """Corrected for the way that is left to the modes."""
         return self.rough_value + (self._of_determinant @ self._to_modes - self.shortfall) / 2
+
+    @functools.cached_property
+    def rounding(self) -> float:
+        """By how much the value may be off: through its sums, and through the log-determinant's condition."""
+        factor = self.factor
+        roots = [each.roots for each in factor.interior] + ([factor.border_root] if len(factor.parts.border) else [])
+        return EPSILON * float(self.here.magnitudes.sum() + sum(np.square(each).sum() for each in roots))
 
     @property
     def values(self) -> Array:

@@ -19,8 +19,8 @@ from envdiff.fitting.minimum.solve import Ending, natural_units
 
 # These are gains in log-likelihood.
 _SETTLED = 1e-10  # leaves 1e-5 of a standard error, which the last step squares
-_UNSEEN, _UNSEEN_SHARE = 1e-7, 1e-13  # may be hidden by the modes' error, and by rounding
-_CLEAR = 1e-4
+_UNSEEN, _SAFETY = 1e-7, 100  # may be hidden by the modes' error; and a factor on the estimate of rounding
+_CLEAR = 1e-3  # neither can hide this
 _SLACK = 1e-2  # the modes need be no better than this, or this share of a smaller gain
 
 _SUFFICIENT, _WORTH_DOUBLING = 0.1, 0.6  # of the gain that the slope promises. A parabola gains half
@@ -28,19 +28,23 @@ _TRUSTED_ERROR, _TRUSTED_MOVE = 0.3, 0.25  # of the predicted gain, and of a dev
 _LONGEST_MOVE, _SMALLEST_SHRINK = 4.0, 0.25  # of a deviation, in one step
 _RESOLVED = 0.5  # resolutions: below this, the loss in a deviation is more like a parabola around 0
 _FLOORS = 3  # below so many, a deviation is 0
+_POLISHES = 3
 _MOST_TRIALS = 30
-_MOST_MEASURED = 24  # entries. With more, the log-determinant's curvature is measured for the deviations only
-_ROUGH_ITERATIONS = 15
+_ALWAYS_MEASURED, _SECONDS_TO_MEASURE = 24, 2  # entries; and for more, an estimate of the time that is worth it
+_SECONDS_PER_GRADIENT, _PASSES_PER_GRADIENT, _SECONDS_PER_DENSE_OPERATION = 4e-3, 40, 1e-10
+_ROUGH_ITERATIONS = 15  # after these, every curvature is measured in full
 _FAR, _INVOLVED = 1e-2, 1e-3  # of an entry's size, and of a direction's largest part
 
 
 class OuterSearch:
+    model: Quadratic  # the latest
+
     def __init__(self, at: Laplace, box: Box, frozen: Array) -> None:
         """The box and the mask are over the fixed entries."""
         self.at, self.marginal, self.box, self.runaway = at, at.marginal, box, frozen
         self.units = natural_units(self.marginal.objective)[self.marginal.fixed]
         self.is_spread = self.marginal.mask(*(each.spreads for each in self.marginal.effects))[self.marginal.fixed]
-        self.point = at.modes
+        self.point, self.polishes = at.modes, _POLISHES
 
     @property
     def resolutions(self) -> Array:
@@ -57,40 +61,47 @@ class OuterSearch:
 
     @property
     def unseen(self) -> float:
-        return _UNSEEN + _UNSEEN_SHARE * float(self.at.here.magnitudes.sum())
+        return min(_UNSEEN + _SAFETY * self.at.rounding, _CLEAR)
 
     def measured(self, free: Array, is_whole: bool) -> Quadratic:
         return measure(self.at, self.box, free, self.sizes * self.is_spread, is_whole)
 
+    @property
+    def _measures_all(self) -> bool:
+        """Otherwise the log-determinant's curvature is measured for the deviations only, until errors are asked for."""
+        count, objective = int((~self.runaway).sum()), self.marginal.objective
+        dense = len(self.marginal.partition.border) ** 3 * _SECONDS_PER_DENSE_OPERATION
+        seconds = _SECONDS_PER_GRADIENT + _PASSES_PER_GRADIENT * objective.product_seconds + dense
+        return count <= _ALWAYS_MEASURED or count * seconds <= _SECONDS_TO_MEASURE
+
     def run(self, on_iteration: Callable[[], object]) -> Ending:
         model: Quadratic | None = None
-        iteration, earlier = 0, np.inf
+        patience, promised = _ROUGH_ITERATIONS, np.inf
         while True:
-            refloored = self.at.refloored()
-            self.at, model = refloored, model if refloored is self.at else None
-            at, is_few = self.at, (~self.runaway).sum() <= _MOST_MEASURED
+            at, earlier = self.at.refloored(), promised
             free = ~self.runaway & ~self.box.holds(at.values, at.gradient)
-            is_fresh = model is None or bool((model.free != free).any())
+            is_fresh = model is None or at is not self.at or bool((model.free != free).any())
+            self.at, patience = at, patience - 1
             if model is None or is_fresh:
-                model = self.measured(free, is_few and (iteration > _ROUGH_ITERATIONS or earlier < _CLEAR))
-            step, promised = self._newton(model)
-            is_settled = promised < _SETTLED or earlier / 2 < promised < self.unseen
-            is_proof = is_fresh and (model.is_whole or not is_few)
-            if is_settled and not is_proof:
-                model, is_fresh, is_proof = self.measured(free, is_few), True, True
-                step, promised = self._newton(model)
-                is_settled = promised < self.unseen
-            iteration, earlier, self.model = iteration + 1, promised, model
-            if is_settled and not self._leave_saddle(model):
-                return self._verdict(model, model.basis @ step)
-            if is_settled or (is_fresh and self._leap(model)):
+                model = self.measured(free, self._measures_all and (patience < 0 or earlier < _CLEAR))
+            self.model, (step, promised) = model, self._newton(model)
+            is_proof = is_fresh and (model.is_whole or not self._measures_all)
+
+            if promised < _SETTLED or earlier / 2 < promised < self.unseen:
+                if not is_proof:
+                    model = None
+                    continue
+                if not (self._polish(model) or self._leave_saddle(model)):
+                    return self._verdict(model, model.basis @ step)
+                model = None
+            elif is_fresh and self._leap(model):
                 model = None
             elif length := self._along(model.basis @ step, promised):
                 model = self._kept(model, at, length * step, promised * length * (1 - length / 2))
             elif is_proof:
                 return self._ending(unsettled=free)
             else:
-                model, iteration = None, iteration + _ROUGH_ITERATIONS * is_fresh
+                model, patience = None, 0 if is_fresh else patience
             self.point = self.at.modes
             on_iteration()
 
@@ -107,7 +118,7 @@ class OuterSearch:
         """
         at, resolutions = self.at, self.resolutions
         is_resolved = (resolutions > 0) & (at.values > _RESOLVED * resolutions) & model.free
-        leaps = model.basis[is_resolved].any(axis=0)  # each has a direction of its own
+        leaps = np.asarray(model.basis[is_resolved].any(axis=0))  # each has a direction of its own
         values, slopes, units = at.values[is_resolved], at.gradient[is_resolved], model.basis[is_resolved].sum(axis=1)
         widening = 1 + (resolutions[is_resolved] / values) ** 2  # v over the deviation's square
         bends = model.matrix.diagonal()[leaps] / units**2 * values * widening + slopes * (2 - widening)
@@ -115,9 +126,9 @@ class OuterSearch:
         ratios = np.sqrt(np.clip(squares, _SMALLEST_SHRINK**2, _LONGEST_MOVE**2))
         if not np.abs(ratios - 1).max(initial=0) > _TRUSTED_MOVE / 2:
             return False
-        moves, rest = values * (ratios - 1), model._replace(matrix=model.matrix[~leaps][:, ~leaps])
-        pulls = at.gradient @ model.basis[:, ~leaps] + model.matrix[~leaps][:, leaps] @ (moves / units)
-        step = -model.basis[:, ~leaps] @ np.linalg.solve(rest.convex(), pulls)
+        moves, rest = values * (ratios - 1), model.without(leaps)
+        pulls = at.gradient @ rest.basis + model.matrix[~leaps][:, leaps] @ (moves / units)
+        step = -rest.basis @ np.linalg.solve(rest.convex(), pulls)
         step[is_resolved] = moves
         found = self._tried(step, slack=_SLACK)
         self.at = found if found and found.value < at.value - _CLEAR else at
@@ -173,6 +184,15 @@ class OuterSearch:
             found, length, slope = further, 2 * length, 0
         self.at = found
         return length
+
+    def _polish(self, model: Quadratic) -> bool:
+        """Where entries trade off along a curve, the slope that is left passes for curvature. A step removes it."""
+        at, is_blurred = self.at, model.is_blurred
+        if not is_blurred.any() or not self.polishes:
+            return False
+        step = model.basis[:, ~is_blurred] @ self._newton(model.without(is_blurred))[0]
+        self.at, self.polishes = self._tried(step, is_tiny=True) or at, self.polishes - 1
+        return True
 
     def _leave_saddle(self, model: Quadratic) -> bool:
         values, vectors = model.spectrum()

@@ -12,6 +12,7 @@ from envdiff.fitting.inference.marginal import Laplace
 from envdiff.fitting.minimum.search import Box
 
 _DIFFERENCE, _LONGEST_DIFFERENCE = 1e-6, 0.1  # of an entry's size or of its error; and of its error
+_BLUR = 1e-3  # of a curvature
 FLAT = 2e-5  # in the basis: a curvature that such differences cannot tell from 0
 
 
@@ -22,12 +23,15 @@ class Quadratic(NamedTuple):
     basis: Array  # a column for each direction
     matrix: Array
     nulls: Array  # the directions that the basis leaves out, since they change nothing
+    is_blurred: Array  # the directions whose curvature may be owed to the slope that is left
     is_whole: bool  # whether every direction was measured
 
     def spectrum(self) -> tuple[Array, Array]:
         """The principal curvatures, the lowest first, and their directions in the basis."""
-        values, vectors = np.linalg.eigh(self.matrix)
-        return values, vectors
+        return np.linalg.eigh(self.matrix)
+
+    def without(self, directions: Array) -> Quadratic:
+        return self._replace(basis=self.basis[:, ~directions], matrix=self.matrix[~directions][:, ~directions])
 
     def convex(self) -> Array:
         values, vectors = self.spectrum()
@@ -56,8 +60,9 @@ def measure(at: Laplace, box: Box, free: Array, spreads: Array, is_whole: bool) 
 
     matrix, count = basis.T @ joint @ basis, basis.shape[1] if is_whole else int(is_spread.sum())
     sizes = np.where(is_spread, spreads, np.maximum(np.abs(at.values), errors))
+    shortest = max(_DIFFERENCE, _LONGEST_DIFFERENCE * np.sqrt(at.rounding))
     for number, direction in enumerate(basis.T[:count]):
-        length = np.clip(_DIFFERENCE / np.max(np.abs(direction) / sizes), _DIFFERENCE, _LONGEST_DIFFERENCE)
+        length = np.clip(shortest / np.max(np.abs(direction) / sizes), shortest, _LONGEST_DIFFERENCE)
         for step in (length, -length):
             point = at.values + step * direction
             if (box.clip(point) == point).all() and (
@@ -65,7 +70,9 @@ def measure(at: Laplace, box: Box, free: Array, spreads: Array, is_whole: bool) 
             ):
                 matrix[:, number] = (near.gradient - at.gradient) @ basis / step
                 break
+    slopes = np.abs(at.gradient) + np.sqrt(abs(at.shortfall) * diagonal)
+    is_blurred = slopes / sizes @ basis**2 > _BLUR
     matrix[:count, count:] = matrix[count:, :count].T
     shrinks = 1 / np.sqrt(np.maximum(np.abs(matrix.diagonal()), 1))
     matrix = (matrix + matrix.T) / 2 * shrinks * shrinks[:, None]
-    return Quadratic(free, basis * shrinks, matrix, scaled @ vectors[:, is_null], count == basis.shape[1])
+    return Quadratic(free, basis * shrinks, matrix, scaled @ vectors[:, is_null], is_blurred, count == basis.shape[1])
