@@ -83,8 +83,8 @@ def _parameter(evaluator: Columns, parameter: tree.Parameter) -> Parameter:
 
     lower, upper = number(parameter.lower, -np.inf), number(parameter.upper, np.inf)
     refuse(lower > upper, "The lower bound, {}, is above the upper bound, {}{where}.", lower, upper)
-    if parameter.law:
-        start = np.array(0.0)  # in deviations from the mean
+    if parameter.law and parameter.auto is None:
+        start = np.array(0.0)
     elif parameter.auto is None:
         start = evaluator.variable(variable, span).widened()
     else:
