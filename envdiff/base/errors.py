@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
+MOST_MISTAKES = 100  # that are reported at once; the search ends there
 _LIKENESS = 0.66  # of a name that is worth suggesting: one wrong letter in three passes, and no more
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Source:
+    """A script, or some whole lines of one."""
+
     text: str = field(repr=False)
     name: str = "<script>"
+    first_line: int = 1
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,7 +32,7 @@ class Span:
 
     @property
     def line(self) -> int:
-        return self.source.text.count("\n", 0, self.start) + 1
+        return self.source.text.count("\n", 0, self.start) + self.source.first_line
 
     @property
     def column(self) -> int:
@@ -44,17 +48,30 @@ class Span:
 
 
 class EnvdiffError(Exception):
-    """A fault in a script or its data. `line` and `column` count from 1."""
+    """A fault in a script or its data. `line` and `column` count from 1. `others` are the script's later mistakes."""
 
     def __init__(self, message: str, span: Span | None = None) -> None:
         super().__init__(message, span)
         self.message = message
         self.span = span
-        self.file = span.source.name if span else None
-        self.line = span.line if span else None
-        self.column = span.column if span else None
+        self.others: list[EnvdiffError] = []
+
+    @property
+    def file(self) -> str | None:
+        return self.span.source.name if self.span else None
+
+    @property
+    def line(self) -> int | None:
+        return self.span.line if self.span else None
+
+    @property
+    def column(self) -> int | None:
+        return self.span.column if self.span else None
 
     def __str__(self) -> str:
+        return "\n".join(each._with_excerpt() for each in (self, *self.others))
+
+    def _with_excerpt(self) -> str:
         if self.span is None:
             return self.message
         excerpt = self.span.line_text
@@ -62,6 +79,13 @@ class EnvdiffError(Exception):
         carets = "^" * max(1, len(self.span.text.partition("\n")[0]))
         indent = "".join(character if character == "\t" else " " for character in before)
         return f"{self.file}:{self.line}:{self.column}: {self.message}\n  {excerpt}\n  {indent}{carets}"
+
+
+def together(mistakes: Sequence[EnvdiffError]) -> EnvdiffError:
+    """The first, listing the others."""
+    first = EnvdiffError(mistakes[0].message, mistakes[0].span)
+    first.others = list(mistakes[1:MOST_MISTAKES])
+    return first
 
 
 def suggest(name: str, known: Iterable[str]) -> str:

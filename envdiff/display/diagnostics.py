@@ -8,7 +8,7 @@ from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
 
-from envdiff.base.errors import EnvdiffError, Span
+from envdiff.base.errors import MOST_MISTAKES, EnvdiffError, Span
 from envdiff.display.printing import literal, printable, put_line
 
 _GUTTER, _FAULT = "bold blue", "bold red"
@@ -17,6 +17,16 @@ _NARROWEST_WINDOW = 30
 
 
 def draw_error(error: EnvdiffError, console: Console) -> None:
+    for mistake in (error, *error.others):
+        _draw_mistake(mistake, console)
+        if error.others:
+            put_line(console, Text())
+    if error.others:
+        count = 1 + len(error.others)
+        put_line(console, Text(f"{count} mistakes{', and the search stopped there' * (count >= MOST_MISTAKES)}."))
+
+
+def _draw_mistake(error: EnvdiffError, console: Console) -> None:
     message = literal(error.message, console)
     message.highlight_regex(re.compile("`[^`\n]+`"), "bold")
     put_line(console, Text.assemble(("error", _FAULT), ": ", message))

@@ -10,9 +10,10 @@ from lark import Token
 from envdiff.base.errors import EnvdiffError, Source, Span, suggest
 from envdiff.syntax import ast
 from envdiff.syntax.keywords import STATEMENT_WORDS
-from envdiff.syntax.layout import OPERATORS, span_of
+from envdiff.syntax.lexer import span_of
 from envdiff.syntax.unsupported import refuse_if_unsupported
 
+OPERATORS = {"+", "-", "*", "/", "/.", "^", "==", "!=", "<", "<=", ">", ">=", "and", "or", "mod", "into", "~~", "!~"}
 _CHARACTER_HINTS = {
     '"': 'This text is never closed. End it with `"` on the same line, and close each `\\{` with `}`.',
     "“”„«»": 'This is a curly quote, as pasting brings. Text goes between straight quotes: `"`.',
@@ -40,12 +41,12 @@ _EXPECTED = {
 _WHEN_NEEDS_BRACKETS = "The condition after `when` goes in brackets: `when (condition)`."
 
 
-def bad_character(source: Source, position: int) -> EnvdiffError:
-    character = source.text[position]
+def bad_character(unreadable: Span) -> EnvdiffError:
+    character = unreadable.text[0]
     hint = next((hint for characters, hint in _CHARACTER_HINTS.items() if character in characters), None)
     name = unicodedata.name(character, "a control character").lower()
     message = hint or f"The character U+{ord(character):04X} ({name}) has no meaning outside text and comments."
-    return EnvdiffError(message, Span(source, position, position + 1))
+    return EnvdiffError(message, Span(unreadable.source, unreadable.start, unreadable.start + 1))
 
 
 def bad_token(

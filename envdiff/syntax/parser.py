@@ -1,40 +1,26 @@
-"""Runs Lark on a script."""
+"""Runs Lark on a script, one statement at a time, so that a mistake costs only its own statement."""
 
 from __future__ import annotations
 
-import contextlib
-import functools
-import os
-from pathlib import Path
+from collections.abc import Iterator, Sequence
 from typing import Any
 
-from lark import Lark, Token
-from lark.exceptions import UnexpectedCharacters, UnexpectedToken
+from lark import Token
+from lark.exceptions import UnexpectedToken
 
 from envdiff.base import limits
-from envdiff.base.errors import EnvdiffError, Source, Span
+from envdiff.base.errors import MOST_MISTAKES, EnvdiffError, Source, Span, together
 from envdiff.syntax import ast
-from envdiff.syntax.layout import with_layout
+from envdiff.syntax.bodies import statements_of, with_bodies
+from envdiff.syntax.layout import Line, by_statement, lines_of, with_markers
+from envdiff.syntax.lexer import UNREADABLE, grammar_text, lark, lex, span_of
 from envdiff.syntax.mistakes import bad_character, bad_token
 from envdiff.syntax.transformer import ToSyntaxTree
+from envdiff.syntax.unsupported import refuse_tile
 
-_HERE = Path(__file__).parent
+__all__ = ["Recovery", "grammar_text", "parse", "parse_past_mistakes", "source_of", "tokens_of"]
 
-
-def grammar_text() -> str:
-    installed, in_checkout = _HERE / "envision.lark", _HERE.parents[1] / "grammar" / "envision.lark"
-    return (installed if installed.exists() else in_checkout).read_text("utf-8")
-
-
-@functools.cache
-def _lark() -> Lark:
-    build = functools.partial(Lark, grammar_text(), parser="lalr", lexer="basic", propagate_positions=True)
-    # Lark's own cache is a pickle in the shared temporary folder, where another user could plant one.
-    with contextlib.suppress(OSError, RuntimeError):
-        folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "envdiff"
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        return build(cache=str(folder / "grammar.pickle"))
-    return build()
+_HOLD_STATEMENTS = {"_AUTODIFF", "_DEF", "_WHERE", "_LOOP", "_SPAN", "_IF", "_ELSE", "_MONTECARLO"}
 
 
 def source_of(text: str, name: str) -> Source:
@@ -42,43 +28,134 @@ def source_of(text: str, name: str) -> Source:
 
 
 def parse(source: Source) -> ast.Block:
+    script = parse_past_mistakes(source)
+    require_whole(script)
+    return script
+
+
+def parse_past_mistakes(source: Source) -> ast.Block:
+    """What cannot be parsed becomes a `Broken` statement."""
+    require_readable_length(source)
+    return Recovery(source).block(lines_of(source, lex(Span(source, 0, len(source.text)))))
+
+
+def require_readable_length(source: Source) -> None:
     if len(source.text) > limits.SCRIPT_CHARACTERS:
-        message = (
-            f"The script is longer than {limits.SCRIPT_CHARACTERS:,} characters. Put its data in a file to `read`."
-        )
-        raise EnvdiffError(message, Span(source, 0, 0))
-    return _parse(Span(source, 0, len(source.text)))
+        message = f"The script is longer than {limits.SCRIPT_CHARACTERS:,} characters."
+        raise EnvdiffError(f"{message} Put its data in a file to `read`.", Span(source, 0, 0))
+
+
+def require_whole(script: ast.Block) -> None:
+    if mistakes := mistakes_in(script):
+        raise together(mistakes)
+
+
+def mistakes_in(block: ast.Block) -> list[EnvdiffError]:
+    return [mistake for each in statements_of(block) if isinstance(each, ast.Broken) for mistake in each.mistakes]
 
 
 def tokens_of(span: Span) -> list[Token]:
-    lexer: Any = _lark().parse_interactive(span.text).lexer_thread
-    try:
-        tokens = list(lexer.lex(None))
-    except UnexpectedCharacters as error:
-        raise bad_character(span.source, span.start + (error.pos_in_stream or 0)) from None
-    for token in tokens if span.start else ():
-        token.start_pos += span.start
-        token.end_pos += span.start
+    tokens = list(lex(span))
+    for token in (token for token in tokens if token.type == UNREADABLE):
+        raise bad_character(span_of(span.source, token))
     return tokens
 
 
-def _parse(span: Span) -> ast.Block:
-    """Parses a whole script, or the expression inside a text's `\\{…}`."""
-    source = span.source
-    parser: Any = _lark().parse_interactive("")
+class Recovery:
+    """Parses a statement whole if it can, and otherwise its header and each line of its body apart."""
+
+    def __init__(self, source: Source) -> None:
+        self._source, self._count = source, 0
+
+    def block(self, lines: Iterator[Line] | Sequence[Line]) -> ast.Block:
+        statements: list[ast.Statement] = []
+        for own, _ in by_statement(lines):
+            if self._count >= MOST_MISTAKES:
+                break
+            try:
+                statements += _parse_lines(self._source, own)
+            except EnvdiffError as mistake:
+                statements.append(self._salvaged(own, mistake))
+        return tuple(statements)
+
+    def _salvaged(self, lines: list[Line], mistake: EnvdiffError) -> ast.Statement:
+        header, kinds = lines[0], [token.type for token in lines[0].tokens if token.type != "_EXPORT"]
+        if lines[1:] and header.depth < limits.NESTING_DEPTH:
+            if kinds[0] in _HOLD_STATEMENTS or {"_EACH", "_FOR"} & {*kinds}:
+                return self._by_body(lines)
+            if kinds[-1] == "_WITH":
+                return self._broken(lines, self._by_row(lines) or [mistake])
+        return self._broken(lines, [mistake])
+
+    def _by_body(self, lines: list[Line]) -> ast.Statement:
+        """The headers are parsed with a number for a body. An `if` has several."""
+        shell: list[Line] = []
+        bodies: list[ast.Block] = []
+        starts = [number for number, line in enumerate(lines) if line.depth == lines[0].depth]
+        for start, end in zip(starts, [*starts[1:], len(lines)], strict=True):
+            shell.append(lines[start])
+            if body := lines[start + 1 : end]:
+                span = self._span(body)
+                shell.append(Line("", [Token("NUMBER", "0", span.start, end_pos=span.end)], depth=body[0].depth))
+                bodies.append(self.block(body))
+        try:
+            [statement] = _parse_lines(self._source, shell)
+        except EnvdiffError as mistake:
+            return self._broken(lines, [mistake, *(each for body in bodies for each in mistakes_in(body))])
+        remaining = iter(bodies)
+
+        def filled(body: ast.Block) -> ast.Block:
+            return next(remaining) if isinstance(body[0], ast.Bare) else (with_bodies(body[0], filled),)
+
+        return with_bodies(statement, filled)
+
+    def _by_row(self, lines: list[Line]) -> list[EnvdiffError]:
+        """The mistakes of a table's rows, a file's columns, a tile's items or the cases of a `match`."""
+        mistakes: list[EnvdiffError] = []
+        for row, _ in by_statement(lines[1:]):
+            try:
+                _parse_lines(self._source, [lines[0], *row])
+            except EnvdiffError as mistake:
+                is_in_header = mistake is lines[0].mistake or _start(mistake) < self._span(row).start
+                if is_in_header or len(mistakes) >= MOST_MISTAKES:
+                    break  # a row may need the others, so only the whole statement can judge its header
+                mistakes.append(mistake)
+        return mistakes
+
+    def _broken(self, lines: list[Line], mistakes: list[EnvdiffError]) -> ast.Broken:
+        self._count += 1
+        return ast.Broken(self._span(lines), tuple(sorted(mistakes, key=lambda each: (each.line, each.column))))
+
+    def _span(self, lines: list[Line]) -> Span:
+        return span_of(self._source, lines[0].tokens[0]).to(span_of(self._source, lines[-1].tokens[-1]))
+
+
+def _start(mistake: EnvdiffError) -> int:
+    return mistake.span.start if mistake.span else 0
+
+
+def _parse_interpolation(span: Span) -> ast.Block:
+    return _parse_lines(span.source, list(lines_of(span.source, lex(span))))
+
+
+def _parse_lines(source: Source, lines: Sequence[Line]) -> ast.Block:
+    for tokens in (each.tokens for each in lines):
+        if tokens[0].type == "_SHOW" and tokens[1:]:  # before the parser stumbles on what such a tile holds
+            refuse_tile(tokens[1], span_of(source, tokens[1]))
+    parser: Any = lark().parse_interactive("")
     line: list[Token] = []
-    token = Token("$END", "", span.start, end_pos=span.start)
+    token = None
     try:
-        for token in with_layout(source, tokens_of(span)):
+        for token in with_markers(lines):
             parser.feed_token(token)
             if token:
                 line = line if line and line[-1] else []
             line.append(token)
         tree = parser.feed_eof(token)
     except UnexpectedToken as error:
-        symbols = {each.name: each.pattern.value for each in _lark().terminals if each.pattern.type == "str"}
+        symbols = {each.name: each.pattern.value for each in lark().terminals if each.pattern.type == "str"}
         expected = parser.accepts()
         starts_a_line = error.token and line and not line[-1] and expected != {"_INDENT"}
         statement = [] if starts_a_line else [each for each in line if each]
         raise bad_token(source, error.token, statement, expected, symbols) from None
-    return ToSyntaxTree(source, _parse).transform(tree)
+    return ToSyntaxTree(source, _parse_interpolation).transform(tree)
