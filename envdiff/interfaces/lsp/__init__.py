@@ -1,0 +1,1 @@
+"""`envdiff lsp`: the checker, for editors."""
