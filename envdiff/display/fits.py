@@ -95,7 +95,12 @@ def standard_error(estimate: Estimate) -> str:
 
 
 def step_name(fit: Fit) -> str:
-    return "iteration" if fit.method in ("newton", "lbfgs") else "epoch"
+    return "round" if fit.counts_rounds else "iteration" if fit.method in ("newton", "lbfgs") else "epoch"
+
+
+def steps_of(fit: Fit) -> Array:
+    """Where each point of the curves ends. In a very long fit, a point is the mean of several epochs."""
+    return np.minimum((np.arange(len(fit.loss)) + 1) * fit.stride, fit.epochs)
 
 
 def heading(fit: Fit) -> str:
