@@ -92,11 +92,11 @@ def fit_charts(runs: Sequence[Fit], most_points: int) -> list[Chart]:
     if len(runs) == 1:
         groups = [fits.loss_curves(runs[0]), *([curve] for curve in fits.metric_curves(runs[0]))]
     else:
-        groups = [[fits.Curve(f"run {position}", fit.loss) for position, fit in telling.items()]]
+        groups = [[fits.Curve(f"run {position}", fit.loss, fit.stride) for position, fit in telling.items()]]
     charts = []
     for curves in groups:
         series = [
-            Series(curve.name, np.arange(1.0, len(curve.values) + 1), curve.values, series_color(position))
+            Series(curve.name, curve.steps, curve.values, series_color(position))
             for position, curve in enumerate(curves[:_MOST_RUNS])
         ]
         note, y_label = left_out(len(curves), len(series), "run"), curves[0].name if len(runs) == 1 else "loss"

@@ -24,6 +24,11 @@ _ERROR_DIGITS = 3  # a standard error is itself an estimate
 class Curve(NamedTuple):
     name: str
     values: Array
+    stride: int = 1  # in a very long fit, a point is the mean of so many epochs
+
+    @property
+    def steps(self) -> Array:
+        return np.arange(1.0, len(self.values) + 1) * self.stride
 
     @property
     def change(self) -> str:
@@ -49,12 +54,12 @@ def needs_log_scale(values: Array) -> bool:
 
 
 def loss_curves(fit: Fit) -> list[Curve]:
-    curves = [Curve("loss", fit.loss), Curve("validation loss", fit.validation_loss)]
+    curves = [Curve("loss", fit.loss, fit.stride), Curve("validation loss", fit.validation_loss, fit.stride)]
     return [curve for curve in curves if len(curve.values)]
 
 
 def metric_curves(fit: Fit) -> list[Curve]:
-    return [Curve(name, values) for name, values in fit.metrics.items() if len(values)]
+    return [Curve(name, values, fit.stride) for name, values in fit.metrics.items() if len(values)]
 
 
 def has_telling_curves(fit: Fit) -> bool:
@@ -65,7 +70,7 @@ def scores(fit: Fit) -> list[Curve]:
     """The losses, metrics and log-likelihood: whole where the way matters, and else only where they ended."""
     curves = loss_curves(fit) + metric_curves(fit)
     if not has_telling_curves(fit):
-        curves = [Curve(name, values[-1:]) for name, values in curves]
+        curves = [Curve(curve.name, curve.values[-1:]) for curve in curves]
     if fit.log_likelihood is not None:
         curves.append(Curve("log-likelihood", np.array([fit.log_likelihood])))
     return curves
@@ -96,11 +101,6 @@ def standard_error(estimate: Estimate) -> str:
 
 def step_name(fit: Fit) -> str:
     return "round" if fit.counts_rounds else "iteration" if fit.method in ("newton", "lbfgs") else "epoch"
-
-
-def steps_of(fit: Fit) -> Array:
-    """Where each point of the curves ends. In a very long fit, a point is the mean of several epochs."""
-    return np.minimum((np.arange(len(fit.loss)) + 1) * fit.stride, fit.epochs)
 
 
 def heading(fit: Fit) -> str:

@@ -131,7 +131,7 @@ def _spelled(item: TileItem) -> Column:
 
 
 def _curves(fit: Fit) -> dict[str, Column]:
-    curves = {fits.step_name(fit): fits.steps_of(fit)}
+    curves = {fits.step_name(fit): np.minimum(fits.Curve("loss", fit.loss, fit.stride).steps, fit.epochs)}
     curves |= {curve.name: curve.values for curve in fits.loss_curves(fit)}
     curves |= {f"metric {curve.name}": curve.values for curve in fits.metric_curves(fit)}
     return {name: Column(Type.NUMBER, values) for name, values in curves.items()}
