@@ -6,7 +6,7 @@ import pytest
 from lark import Lark
 
 import envdiff
-from envdiff.syntax.parser import grammar_text
+from envdiff.syntax.lexer import grammar_text
 
 SCRIPT = 'x = 1 // one\nloop 2\n  x = x * 3\n    + 1\nword = "été"\n'
 EVERY_STATEMENT = """\

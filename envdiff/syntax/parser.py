@@ -13,12 +13,10 @@ from envdiff.base.errors import MOST_MISTAKES, EnvdiffError, Source, Span, toget
 from envdiff.syntax import ast
 from envdiff.syntax.bodies import statements_of, with_bodies
 from envdiff.syntax.layout import Line, by_statement, lines_of, with_markers
-from envdiff.syntax.lexer import UNREADABLE, grammar_text, lark, lex, span_of
+from envdiff.syntax.lexer import UNREADABLE, lark, lex, span_of
 from envdiff.syntax.mistakes import bad_character, bad_token
 from envdiff.syntax.transformer import ToSyntaxTree
 from envdiff.syntax.unsupported import refuse_tile
-
-__all__ = ["Recovery", "grammar_text", "parse", "parse_past_mistakes", "source_of", "tokens_of"]
 
 _HOLD_STATEMENTS = {"_AUTODIFF", "_DEF", "_WHERE", "_LOOP", "_SPAN", "_IF", "_ELSE", "_MONTECARLO"}
 

@@ -12,7 +12,7 @@ from lark import Token, Transformer_NonRecursive, Tree
 
 from envdiff.base.errors import EnvdiffError, Source, Span
 from envdiff.syntax import ast
-from envdiff.syntax.layout import span_of
+from envdiff.syntax.lexer import span_of
 from envdiff.syntax.mistakes import refuse_open_option
 from envdiff.syntax.texts import style_rules, text_literal
 from envdiff.syntax.unsupported import refuse_if_unsupported

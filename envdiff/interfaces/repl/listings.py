@@ -18,6 +18,7 @@ from envdiff.display.printing import counted, literal, put_line, shortened
 from envdiff.display.terminal import draw
 from envdiff.interfaces import reference
 from envdiff.interfaces.api import Session
+from envdiff.interfaces.topics import defined_topics, typed_columns
 from envdiff.tables.schema import SCALAR, Table
 
 _INTRODUCTION = (
@@ -54,24 +55,6 @@ def draw_help(name: str, schema: Schema, console: Console) -> None:
     return None
 
 
-def defined_topics(schema: Schema) -> list[reference.Topic]:
-    """The session's own names."""
-    topics = [
-        reference.Topic(table.name, f"table {table.name}", _columns(schema, table))
-        for table in schema.tables.values()
-        if table is not SCALAR
-    ]
-    for variable in schema.variables.values():
-        if not variable.name.startswith("#"):
-            topics.append(reference.Topic(str(variable), f"{variable}: {variable.type}", "A variable of this session."))
-    for name, table in schema.dimensions.items():
-        topics.append(reference.Topic(name, f"[{name}]", f"The dimension of `{table.name}`."))
-    for function in schema.functions.values():
-        parameters = ", ".join(f"{each.name}: {each.type}" for each in function.parameters)
-        topics.append(reference.Topic(function.name, f"{function.name}({parameters})", "A function of this session."))
-    return topics
-
-
 def draw_variables(session: Session, console: Console) -> None:
     schema = session.schema
     pairs = [
@@ -80,7 +63,9 @@ def draw_variables(session: Session, console: Console) -> None:
         if not name.startswith("#")
     ]
     for table in (table for table in schema.tables.values() if table is not SCALAR):
-        pairs.append((f"table {table.name}", f"{counted(_lines(session, table), 'line')}; {_columns(schema, table)}"))
+        pairs.append(
+            (f"table {table.name}", f"{counted(_lines(session, table), 'line')}; {typed_columns(schema, table)}")
+        )
     pairs += [(topic.signature, "function") for topic in defined_topics(schema) if topic.signature.endswith(")")]
     if pairs:
         _draw_pairs(pairs, console)
@@ -121,11 +106,6 @@ def _lines(session: Session, table: Table) -> int:
 def _value(session: Session, expression: str) -> str:
     tiles = copy.copy(session).run(expression).tiles
     return "".join(text for tile in tiles for text in excerpt(tile).columns[0].texts)
-
-
-def _columns(schema: Schema, table: Table) -> str:
-    columns = schema.listed_columns(table).items()
-    return ", ".join(f"{name}: {column.type}" for name, column in columns if not name.startswith("#")) or "no column"
 
 
 def _draw_prose(text: str, console: Console, label: str = "") -> None:
