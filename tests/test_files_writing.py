@@ -108,8 +108,7 @@ def test_nothing_appears_before_the_commit(tmp_path):
     writes.add("out/a.csv", ONE, SPAN)
     with pytest.raises(EnvdiffError, match="already written"):
         writes.add("/out/./a.csv", ONE, SPAN)
-    writes.discard()
-    assert writes.commit() == [] == list(tmp_path.iterdir())
+    assert list(tmp_path.iterdir()) == []
 
 
 def test_a_file_keeps_its_permissions(tmp_path):

@@ -97,9 +97,6 @@ class PendingWrites:
             raise
         return list(writes)
 
-    def discard(self) -> None:
-        self._writes.clear()
-
     def _target(self, name: str, span: Span) -> Path:
         with _reported(name, span):
             target = paths.confined(self._folder, name, span)
