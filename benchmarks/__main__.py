@@ -16,6 +16,8 @@ SUITES = {
     "start": "interfaces:start_up",
     "growth": "interfaces:growth",
     "scale": "scale:large_files",
+    "mixed": "mixed:against_lme4",
+    "coverage": "coverage:of_each_kind",
     "scoring": "scoring:against_polars",
     "wide": "scoring:wide_data",
     "reorder": "decisions:reorder_points",

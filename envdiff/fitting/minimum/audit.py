@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
 from envdiff.base.fits import Finding
@@ -21,6 +23,7 @@ _VISIBLE = 1e-3  # of an entry's size: a smaller move matters to nobody, even if
 _FEWEST_FOR_AN_ERROR = 10  # elements
 _MOST_ITERATIONS = 30
 _TOLERANCE = 1e-3  # of the solve for a standard error
+_WORTH_SHARPENING = 0.02  # seconds
 _OPENING = 0.03  # of the typical gap: the first width of kinks, which is narrow since the minimum should be near
 
 
@@ -31,7 +34,7 @@ def audited(problem: Problem, step: Step, outcome: Outcome, budget: Budget) -> O
         before = float(widths.exact_losses(start).sum())
         if not np.isfinite(before):
             return outcome
-        ending = _search(model, solution, widths, budget)
+        ending = _search(model, solution, widths, budget, before)
         gain, loss = before - widths.reached(solution).sum(), before + model.constant
         if ending and gain <= UNSEEN * abs(loss) and not (ending.runaway | ending.flat | ending.unsettled).any():
             return outcome._replace(converged=True)
@@ -57,14 +60,18 @@ def _furthest_off(solution: Solution, start: Array) -> int | None:
     return int(np.where(is_visible, np.abs(values - start) * np.sqrt(solution.search.scale), -1).argmax())
 
 
-def _search(model: Model, solution: Solution, widths: Widths, budget: Budget) -> Ending | None:
+def _search(model: Model, solution: Solution, widths: Widths, budget: Budget, before: float) -> Ending | None:
     """None if the budget ran out first."""
     search, objective, spent = solution.search, model.objective, 0.0
 
     def on_pass(is_product: bool) -> None:
         nonlocal spent
         spent += objective.product_seconds if is_product else budget.pass_seconds
-        if spent > budget.seconds and search.step.any():
+        # With a notable gain in hand, more passes would only sharpen the message.
+        has_gained = search.step.any() and before - search.losses.sum() >= _NOTABLE * abs(before + model.constant)
+        if spent > min(budget.seconds, _WORTH_SHARPENING if has_gained else math.inf) and (
+            search.step.any() or is_product
+        ):
             raise Stop
 
     objective.on_pass, active = on_pass, np.ones(solution.by.count, bool)
