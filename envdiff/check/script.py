@@ -23,6 +23,7 @@ from envdiff.check import (
     walks,
     wide,
 )
+from envdiff.check.review import Review
 from envdiff.check.scope import FindModule, Run, Schema, Scope
 from envdiff.check.tables import given_table, made
 from envdiff.data.exchange.inputs import InputTable
@@ -61,7 +62,11 @@ def check(
             statements += made(
                 scope, table, ast.Head(ast.Name(span, name), None, None), given_table(scope, table, value)
             )
-    return (*statements, *scope.block(script))
+    review = Review(scope)
+    try:
+        return (*statements, *scope.block(script))
+    except EnvdiffError as first_found:
+        raise review.error_of(script, first_found) from None
 
 
 def _tables_defined(script: ast.Block) -> Iterator[str]:

@@ -22,7 +22,7 @@ from envdiff.interfaces.outputs import Explanation
 from envdiff.interfaces.result import NO_EXPORTS, Result
 from envdiff.interfaces.scripts import ModuleFiles, read_script
 from envdiff.syntax import ast
-from envdiff.syntax.parser import parse, source_of
+from envdiff.syntax.parser import parse_past_mistakes, require_whole, source_of
 from envdiff.tables.store import Store
 from envdiff.tape.engines import ENGINES
 
@@ -72,7 +72,12 @@ class Program:
 
     def __init__(self, source: Source, folder: Path | None = None) -> None:
         self.source, self.folder, self._is_a_file = source, folder or Path(), folder is not None
-        self._statements, self._runs = parse(source), itertools.count(1)
+        self._statements, self._runs = parse_past_mistakes(source), itertools.count(1)
+
+    def well_formed(self) -> Program:
+        """Raises the mistakes of syntax now. A run or a check would raise them among the others."""
+        require_whole(self._statements)
+        return self
 
     @property
     def names(self) -> dict[str, str]:
@@ -84,7 +89,7 @@ class Program:
         return self._run(Schema(), Store(), settings, is_interactive=False)
 
     def check(self, inputs: Mapping[str, Any] | None = None, data: str | os.PathLike[str] | None = None) -> None:
-        """Raises the first mistake that can be found without reading data or running anything."""
+        """Raises the mistakes that can be found without reading data or running anything."""
         self._checked(Schema(), Settings(inputs=inputs, data=data))
 
     def check_model(self, inputs: Mapping[str, Any] | None = None, data: str | os.PathLike[str] | None = None) -> None:
@@ -138,7 +143,7 @@ class Session:
         self._pending_inputs = _bound(settings.get("inputs"), copy=True)
 
     def run(self, source: str | Program, **settings: Unpack[Settings]) -> Result:
-        program = compile(source) if isinstance(source, str) else source
+        program = program_of(source) if isinstance(source, str) else source
         inputs = self._pending_inputs | _bound(settings.get("inputs"), copy=True)  # they outlive this call
         merged: Settings = {**self.settings, **settings, "inputs": inputs}
         schema, store = self.schema.copy(), self._store.copy()
@@ -159,24 +164,32 @@ class Session:
         return explain_block(checked, store.copy(), context_of(settings, program.folder), None, line)
 
 
-def compile(source: str, name: str = "<script>") -> Program:
+def program_of(source: str, name: str = "<script>") -> Program:
     if not isinstance(source, str):
         raise TypeError(f"a script is a str, not {type(source).__name__}; for a path, use run_file or compile_file")
     return Program(source_of(source, name))
 
 
-def compile_file(path: str | os.PathLike[str]) -> Program:
-    """The script's folder is its default data folder."""
+def program_in(path: str | os.PathLike[str]) -> Program:
     return Program(read_script(path), Path(path).parent)
 
 
+def compile(source: str, name: str = "<script>") -> Program:
+    return program_of(source, name).well_formed()
+
+
+def compile_file(path: str | os.PathLike[str]) -> Program:
+    """The script's folder is its default data folder."""
+    return program_in(path).well_formed()
+
+
 def run(source: str, **settings: Unpack[Settings]) -> Result:
-    return compile(source).run(**settings)
+    return program_of(source).run(**settings)
 
 
 def run_file(path: str | os.PathLike[str], **settings: Unpack[Settings]) -> Result:
-    return compile_file(path).run(**settings)
+    return program_in(path).run(**settings)
 
 
 def explain(source: str, block: int = 1, line: int = 1, **settings: Unpack[Settings]) -> Explanation:
-    return compile(source).explain(block, line, **settings)
+    return program_of(source).explain(block, line, **settings)

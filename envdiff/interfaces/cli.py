@@ -26,12 +26,14 @@ _COMMANDS = {
     "check": "look for mistakes in scripts, without running them or reading data",
     "explain": "show one step of an autodiff block, with each value and gradient",
     "predict": "compute a stored model's exports on new data",
+    "lsp": "serve an editor on standard input and output, by the Language Server Protocol",
     "repl": "type statements at a prompt (the default without FILE)",
 }
 _USAGE = """envdiff [run] FILE [options]
        envdiff check FILE... [--set NAME=VALUE]
        envdiff explain FILE [--block N] [--line N] [--dot] [options]
        envdiff predict MODEL [--data DIR] [--out FILE] [--table NAME]
+       envdiff lsp
        envdiff [repl [FILE]] [options]"""
 
 
@@ -41,7 +43,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         try:
             options = _parse(list(sys.argv[1:] if arguments is None else arguments))
             commands = {"run": _run, "check": _check, "explain": _explain, "predict": _predict, "repl": _repl}
-            return commands[options.command](options, screen)
+            return (commands | {"lsp": _lsp})[options.command](options, screen)
         finally:
             sys.stdout.flush()
     except EnvdiffError as error:
@@ -60,6 +62,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 def _parse(arguments: list[str]) -> argparse.Namespace:
     command = arguments.pop(0) if arguments and arguments[0] in _COMMANDS else None
+    if command == "lsp":
+        parser = argparse.ArgumentParser("envdiff lsp", description="Serve an editor by the Language Server Protocol.")
+        parser.add_argument("--stdio", action="store_true", help="use standard input and output, as it always does")
+        return parser.parse_args(arguments, argparse.Namespace(command=command))
     parser = _parser(command)
     options, unknown = parser.parse_known_intermixed_args(arguments)
     first = options.files[0] if options.files else ""
@@ -164,9 +170,9 @@ def _settings(options: argparse.Namespace) -> api.Settings:
 
 def _load(file: str) -> api.Program:
     if file != "-":
-        return api.compile_file(file)
+        return api.program_in(file)
     try:
-        return api.compile(sys.stdin.buffer.read().decode(), "<stdin>")
+        return api.program_of(sys.stdin.buffer.read().decode(), "<stdin>")
     except UnicodeDecodeError:
         raise EnvdiffError("The script on standard input is not in UTF-8.") from None
 
@@ -269,6 +275,12 @@ def _explain(options: argparse.Namespace, screen: Screen) -> int:
     else:
         draw_explanation(explanation, screen.out)
     return 0
+
+
+def _lsp(options: argparse.Namespace, screen: Screen) -> int:
+    from envdiff.interfaces.lsp.server import serve
+
+    return serve()
 
 
 def _repl(options: argparse.Namespace, screen: Screen) -> int:
