@@ -1,6 +1,7 @@
 """Random scripts, and what must hold for any script: a result or a located error, and the same on both engines.
 
-`python tests/fuzzing.py FIRST_SEED COUNT` prints each script that breaks this.
+`python tests/fuzzing.py FIRST_SEED COUNT` prints each script that breaks this. With `editor` after the count, the
+scripts are typed into the language server instead, which must answer everywhere and find what `check` finds.
 """
 
 import faulthandler
@@ -12,8 +13,10 @@ import traceback
 from pathlib import Path
 
 import numpy as np
+from editing import Editor
 
 import envdiff
+from envdiff.syntax.parser import source_of
 
 ROOT = Path(__file__).parent.parent
 WORD = re.compile(r'"(?:\\.|[^"\\\n])*"|[\w.]*\w|\[\||\|\]|->|\.\.|[=!<>]=|\s+|.')
@@ -50,6 +53,14 @@ AGGREGATORS = {
     "boolean": ["any(B)", "all(B)"],
     "date": ["min(D)", "max(D)"],
 }
+# Only whole columns have these, so neither a twin nor a block gets them.
+COLUMN_FORMS = {
+    "number": [
+        *["mean(poisson(abs(N)) + N)", "quantile(dirac(N) * 2, 0.5)", "valueAt(linear(N), N)", "variance(dirac(N))"],
+        *["median(N)", "percentile(N; 0.3)", "argmax(N, N)", "distinct(T)", "ratio(B)", "tally(N; 1) sort N"],
+    ],
+    "text": ['join(T; ",") sort N', "mode(T)", "argmin(N, T)", '"a\\{N}"'],
+}  # fmt: skip
 TYPES = {"N": "number", "B": "boolean", "T": "text", "D": "date"}
 
 
@@ -74,6 +85,8 @@ class Writer:
         return re.sub(r"(?<![.\w])[NBTDV]\b", value, form)
 
     def value(self, type_, table, depth):
+        if table == "Day":
+            return f"Day.{COLUMNS[type_]}"
         if depth <= 0 or self.chance(0.15):
             if UPSTREAM[table] and self.chance(0.75):
                 return f"{self.pick(UPSTREAM[table])}.{COLUMNS[type_]}"
@@ -102,6 +115,7 @@ class Writer:
     def tables(self):
         shops, ages, sales = self.pick([0, 1, 3, 3, 3, 5]), self.pick([0, 1, 2, 4, 9]), self.pick([1, 2, 4, 4])
         yield "def autodiff pure bend(x: number, b: boolean) with\n  if b\n    return x * x\n  return -x"
+        yield "def process tally(x: number; start: number) with\n  keep n = start\n  n = n / 2 + x\n  return n"
         yield "s = 1.5"
         for name, form in {
             "Shop": f"extend.range({shops})",
@@ -147,6 +161,7 @@ class Writer:
     def link(self, table):
         name = f"New{self.random.randrange(10**6)}"
         form = self.pick([f"by {table}.B", f"by [{table}.K, age]", f"cross({table}, Age)", f"where {table}.B"])
+        form = self.pick([form, form, f"whichever by {table}.K", f"single by {table}.X"])
         form = self.pick([form, f"extend.range({table}.X mod 3)", f"with\n  [| {table}.X as X |]"])
         link = f"expect {name}.age = 1\n" * self.chance(0.3)
         formula = f"{name}.Y = sum({table}.X) + count({name}.*)"
@@ -168,6 +183,40 @@ class Writer:
         body.append(self.fill("return s * N + N", "number", table, 3))
         return f"autodiff {table} {options} with\n{indented(body)}"
 
+    def column_form(self, table):
+        type_ = self.pick(["number", "number", "text"])
+        form = self.pick(COLUMN_FORMS[type_]).replace('"a\\{N}"', f'"a\\{{{table}.X}}"')
+        form = self.pick([form, form, f"tally(N; N) by {table}.K scan N when B"]) if type_ == "number" else form
+        return f"{table}.{COLUMNS[type_]} = " + self.fill(form, type_, table, 2)
+
+    def window(self, table):
+        offsets = self.pick(["[-1 .. 0]", "[1 ..]", "[.. -1]", "[0 .. 0]", "[2 .. 1]"])
+        value = self.fill(self.pick(AGGREGATORS["number"]), "number", "Day", 0)[:-1] + " into Day)"
+        days = f"span date = [date(2024, 2, 27) .. date(2024, 2, 28) + {self.pick([0, 1, 5])}]"
+        return f"{days}\n  Day.X = monthNum(date)\n  Day.B = true\n  s = sum({value} over {offsets} into Day)"
+
+    def simulation(self, table):
+        gather = self.pick(["avg(N)", "sum(N)", "max(N)", "ratio(B)"])
+        body = [self.pick([self.assignment, self.scan])(table), self.fill(f"sample {table}.X = {gather}", "", table, 2)]
+        return f"montecarlo {self.pick([1, 2, 5])} with\n{indented(body)}"
+
+    def walk(self, table):
+        head = self.pick([f"each {table} scan {self.order(table)}", f"for v in {table}.X scan v", "for v = 1 .. 3"])
+        home = "Scalar" if ".." in head else table
+        head += self.fill(self.pick(["", " when B"]), "", home, 1)
+        return self.pick([f"{head}\n  keep s\n  ", "loop v in (1, s)\n  "]) + self.fill("s = s / 2 + N", "", home, 2)
+
+    def minimum(self, table):
+        """A loss with one minimum, so that the engines must agree."""
+        shrunk = self.pick(["auto\n  penalize sum(Shop.W^2)", "~ normal(0, 1)"])
+        option = self.pick(["", f"train: {table}.B ", f"cluster: {table}.K "])
+        export = f"  export {table}.Fit = w * {table}.X\n" * self.chance(0.5)
+        loss = f"-loglikelihood.normal(w + sum(Shop.W), 1, {table}.X)"
+        after = self.pick(["", "\ns = stderr(2 * w)"])
+        return (
+            f"autodiff {table} {option}with\n  params w auto\n  params Shop.W {shrunk}\n{export}  return {loss}{after}"
+        )
+
     def show(self, table):
         clause = self.pick(["", " order by T desc, N limit 2", f" group by {table}.K"])
         item = "sum(N)" if "group" in clause else "N"
@@ -181,6 +230,10 @@ class Writer:
 
     def statement(self):
         write = self.pick([self.assignment, self.scan, self.twins, self.twins, self.block, self.block, self.show])
+        if self.chance(0.35):
+            write = self.pick(
+                [self.column_form, self.column_form, self.window, self.simulation, self.walk, self.minimum]
+            )
         write = self.filter if self.chance(0.25) else self.link if self.chance(0.1) else write
         return write(self.pick(list(UPSTREAM)[write not in (self.assignment, self.block, self.filter) :]))
 
@@ -204,7 +257,7 @@ def generated(seed):
 def corpus():
     paths = sorted([*ROOT.glob("tests/scripts/*/*.nvn"), *ROOT.glob("samples/*.nvn")])
     texts = [path.read_text("utf-8") for path in paths]
-    for page in ("language", "tables", "tiles"):
+    for page in ("language", "tables", "tiles", "ranvars", "models"):
         texts += re.findall(r"```envision\n(.*?)```", (ROOT / "docs" / f"{page}.md").read_text("utf-8"), re.DOTALL)
     texts = [re.sub(r" *//.*", "", text) for text in texts]
     return [re.sub(r"epochs: \d\w+", "epochs: 2", text).replace("10k", "9") for text in texts]
@@ -267,6 +320,47 @@ def check(source, folder):
     return ran
 
 
+def half_typed(seed, texts):
+    """A script, then what it passes through as someone cuts, pastes and types in it."""
+    chooser, text = random.Random(seed), mutated(seed, texts) if seed % 4 else generated(seed)
+    for _ in range(4):
+        yield text
+        at = chooser.randrange(len(text) + 1)
+        end = chooser.choice([at, at + 1, at + 9, len(text), len(text[:at] + text[at:].partition("\n")[0])])
+        text = text[:at] + chooser.choice(["", "", "\n", "\n  ", *'([{".\\ \t\r\f\0é😀', "/*", '"""']) + text[end:]
+
+
+def check_in_editor(text, editor):
+    """Returns whether the script has no mistake."""
+    found = [(each["range"]["start"]["line"] + 1, each["message"]) for each in editor.type(text)]
+    try:
+        envdiff.Program(source := source_of(text, "main.nvn"), editor.folder).check()
+        expected = []
+    except envdiff.EnvdiffError as error:
+        expected = [(each.line, each.message) for each in (error, *error.others)]
+    assert found == expected
+    chooser, lines = random.Random(text), source.text.split("\n")
+    for feature in ("hover", "definition") * 3 + ("completion",):
+        line = chooser.randrange(len(lines))
+        editor.ask(feature, line, chooser.randint(0, len(lines[line]) + 1))
+    editor.outline()
+    return not found
+
+
+def fuzz_editor(first_seed, count):
+    texts, sound, failures = corpus(), 0, 0
+    with tempfile.TemporaryDirectory() as folder, Editor(folder) as editor:
+        for seed in range(first_seed, first_seed + count):
+            for text in half_typed(seed, texts):
+                try:
+                    sound += check_in_editor(text, editor)
+                except Exception:
+                    failures += 1
+                    print(f"=== seed {seed}\n{text}\n{traceback.format_exc(limit=-4)}", flush=True)
+    print(f"{count} scripts, {sound} versions without a mistake, {failures} failures")
+    return bool(failures)
+
+
 def main(first_seed, count):
     faulthandler.enable()
     texts, ran, failures = corpus(), 0, 0
@@ -284,4 +378,4 @@ def main(first_seed, count):
 
 
 if __name__ == "__main__":
-    sys.exit(main(*map(int, sys.argv[1:])))
+    sys.exit((fuzz_editor if sys.argv[3:] == ["editor"] else main)(*map(int, sys.argv[1:3])))

@@ -15,6 +15,10 @@ def test_generated_and_mutated_scripts():
     assert int(re.search(r"(\d+) ran to their end", run.stdout)[1]) > 50
 
 
+def test_half_typed_scripts_in_the_language_server():
+    assert not fuzzing.fuzz_editor(0, 15)
+
+
 def test_a_twin_that_differs_is_caught(tmp_path):
     with pytest.raises(AssertionError):
         fuzzing.check("x = 1\nxTwin = 2", tmp_path)

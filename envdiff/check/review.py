@@ -7,12 +7,14 @@ then in doubt. A statement that needs a name in doubt could only echo the mistak
 from __future__ import annotations
 
 import re
+import unicodedata
 from collections import ChainMap
 from contextlib import suppress
 from copy import copy
 from dataclasses import replace
 
 from envdiff.base.errors import MOST_MISTAKES, EnvdiffError, together
+from envdiff.base.spelling import NAME
 from envdiff.check import tree
 from envdiff.check.dependencies import (
     Symbol,
@@ -71,10 +73,12 @@ class Review:
     def __init__(self, scope: Scope) -> None:
         self.scope, self.mistakes = copied(scope), list[EnvdiffError]()
         self._doubts, self._unknown = dict[Symbol, bool](), set[str]()
+        self._doubtful_words = set[str]()  # a statement without any needs no closer look
 
     def copy(self) -> Review:
         other = Review(self.scope)
         other._doubts, other._unknown = dict(self._doubts), set(self._unknown)
+        other._doubtful_words = set(self._doubtful_words)
         return other
 
     def error_of(self, script: ast.Block, first_found: EnvdiffError) -> EnvdiffError:
@@ -84,10 +88,15 @@ class Review:
         return together(self.mistakes or [first_found])
 
     def add(self, statement: ast.Statement) -> None:
-        trial = _Trial(statement, self._doubts, self.scope)
+        words = re.findall(NAME, unicodedata.normalize("NFC", statement.span.text).lower()) if self._doubts else []
+        trial = _Trial(statement, self._doubts, self.scope, may_echo=not self._doubtful_words.isdisjoint(words))
         with suppress(RecursionError):  # blocks too deep to mend, which the checker refuses anyway
             trial.run()
         self.scope = trial.scope
+        for symbol, is_in_doubt in trial.verdicts.items():
+            if is_in_doubt or symbol in self._doubts:
+                self._doubts[symbol] = is_in_doubt
+                self._doubtful_words.add(symbol[1].rpartition(".")[2])
         source = statement.span.source
         for mistake in sorted(trial.mistakes, key=lambda each: _start(each) if _is_in(each, source) else 0):
             unknown = _UNKNOWN_NAME.match(mistake.message)
@@ -107,9 +116,10 @@ def _is_in(mistake: EnvdiffError, source: object) -> bool:
 class _Trial:
     """Checks one of the script's own statements, again after each mistake, until what is left of it passes."""
 
-    def __init__(self, statement: ast.Statement, doubts: dict[Symbol, bool], scope: Scope) -> None:
+    def __init__(self, statement: ast.Statement, doubts: dict[Symbol, bool], scope: Scope, may_echo: bool) -> None:
         self.scope, self.mistakes = scope, mistakes_in((statement,))
-        self._statement, self._doubts = statement, doubts
+        self.verdicts: dict[Symbol, bool] = {}  # whether each name that it defines is in doubt
+        self._statement, self._doubts, self._may_echo = statement, doubts, may_echo
         self._failures: dict[int, list[EnvdiffError]] = {}  # by the start of the innermost statement
         self._replaced: set[int] = set()  # the starts of the statements that have a stand-in
 
@@ -117,8 +127,9 @@ class _Trial:
         before, statement = self.scope, self._statement
         has_blocks = bool(children_of(statement))
         while len(self.mistakes) < MOST_MISTAKES:
-            doubts = Doubts({}, self._doubts)
-            is_sound = not (self._doubts or self._failures or self.mistakes)
+            self.verdicts = {}
+            doubts = Doubts(self.verdicts, self._doubts)
+            is_sound = not (self._may_echo or self._failures or self.mistakes)
             block = (statement,) if is_sound else self._mended(statement, doubts)
             self.scope = copied(before) if has_blocks else before
             try:
@@ -128,17 +139,9 @@ class _Trial:
                 if not self._note(mistake):
                     break
             else:
-                self._settle(doubts)
                 return
         self.scope = _between_statements(self.scope)
-        self._doubts |= dict.fromkeys((each.symbol for each in lasting_definitions(statement)), True)
-
-    def _settle(self, doubts: Doubts) -> None:
-        for symbol, is_in_doubt in doubts.maps[0].items():
-            if is_in_doubt:
-                self._doubts[symbol] = True
-            else:
-                self._doubts.pop(symbol, None)
+        self.verdicts = dict.fromkeys((each.symbol for each in lasting_definitions(statement)), True)
 
     def _note(self, mistake: EnvdiffError) -> bool:
         """Says whether another try could get further."""
@@ -214,8 +217,9 @@ class _Trial:
     def _look_up(self, names: list[ast.Expression], scope: Scope) -> None:
         for name in names:
             mistake = tried(scope, name)
-            is_unknown = isinstance(mistake, EnvdiffError) and _UNKNOWN_NAME.match(mistake.message)
-            if isinstance(mistake, EnvdiffError) and is_unknown and mistake.span not in [e.span for e in self.mistakes]:
+            if not isinstance(mistake, EnvdiffError) or not _UNKNOWN_NAME.match(mistake.message):
+                continue
+            if all(mistake.span != each.span for each in self.mistakes):
                 self.mistakes.append(mistake)
             if len(self.mistakes) >= MOST_MISTAKES:
                 return
