@@ -25,7 +25,7 @@ _LARGEST_INTERIOR_BLOCK = 64
 _LARGEST_WHOLE_BLOCKS = 1e9  # in the cubes of their sizes: below this a border saves nothing
 _LARGEST_VECTORISED = 12  # up to this size, loops over a block's columns beat a call of LAPACK for each block
 _LARGEST_WITHOUT_SCIPY = 200
-_SECONDS_PER_DENSE_OPERATION, _SECONDS_PER_SPARSE_OPERATION = 4e-11, 5e-9
+_SECONDS_PER_DENSE_OPERATION, _SECONDS_PER_SPARSE_OPERATION = 3e-11, 1.5e-8
 
 
 class Partition(NamedTuple):
