@@ -1,0 +1,1 @@
+"""Fits a block whose lines are in pieces."""
