@@ -303,8 +303,8 @@ def outcome(source, engine, folder):
 def assert_same(one, other, name):
     if np.asarray(one).dtype.kind == "f":
         np.testing.assert_allclose(one, other, rtol=1e-6, atol=1e-6, err_msg=name)
-    else:
-        np.testing.assert_array_equal(one, other, err_msg=name)
+    else:  # as text, since ranvars and zedfuncs have no equality
+        np.testing.assert_array_equal(np.asarray(one).astype(str), np.asarray(other).astype(str), err_msg=name)
 
 
 def check(source, folder):

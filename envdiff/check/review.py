@@ -73,7 +73,7 @@ class Review:
     def __init__(self, scope: Scope) -> None:
         self.scope, self.mistakes = copied(scope), list[EnvdiffError]()
         self._doubts, self._unknown = dict[Symbol, bool](), set[str]()
-        self._doubtful_words = set[str]()  # a statement without any needs no closer look
+        self._doubtful_words = set[str]()  # for a column, its table
 
     def copy(self) -> Review:
         other = Review(self.scope)
@@ -88,21 +88,26 @@ class Review:
         return together(self.mistakes or [first_found])
 
     def add(self, statement: ast.Statement) -> None:
-        words = re.findall(NAME, unicodedata.normalize("NFC", statement.span.text).lower()) if self._doubts else []
-        trial = _Trial(statement, self._doubts, self.scope, may_echo=not self._doubtful_words.isdisjoint(words))
+        trial = _Trial(statement, self._doubts, self.scope, self._may_echo(statement))
         with suppress(RecursionError):  # blocks too deep to mend, which the checker refuses anyway
             trial.run()
         self.scope = trial.scope
         for symbol, is_in_doubt in trial.verdicts.items():
             if is_in_doubt or symbol in self._doubts:
                 self._doubts[symbol] = is_in_doubt
-                self._doubtful_words.add(symbol[1].rpartition(".")[2])
+                self._doubtful_words.add(symbol[1].partition(".")[0])
         source = statement.span.source
         for mistake in sorted(trial.mistakes, key=lambda each: _start(each) if _is_in(each, source) else 0):
             unknown = _UNKNOWN_NAME.match(mistake.message)
             if not unknown or unknown[0].lower() not in self._unknown:  # defining it once would cure every use
                 self.mistakes += [EnvdiffError(mistake.message, mistake.span), *mistake.others]
             self._unknown.update([unknown[0].lower()] if unknown else [])
+
+    def _may_echo(self, statement: ast.Statement) -> bool:
+        """A quick look at its words. A subset has its source's columns, and so their doubts."""
+        words = re.findall(NAME, unicodedata.normalize("NFC", statement.span.text).lower()) if self._doubts else []
+        tables = filter(None, map(self.scope.schema.tables.get, words))
+        return not self._doubtful_words.isdisjoint(words) or any(table.subset_of for table in tables)
 
 
 def _start(mistake: EnvdiffError) -> int:

@@ -186,10 +186,6 @@ def with_markers(lines: Sequence[Line]) -> Iterator[Token]:
             yield _marker("_DEDENT", line.tokens[-1])
 
 
-def with_layout(source: Source, tokens: Iterable[Token]) -> Iterator[Token]:
-    return with_markers(list(lines_of(source, tokens)))
-
-
 def _marker(kind: str, place: Token) -> Token:
     return Token.new_borrow_pos(kind, "", place)
 

@@ -13,8 +13,8 @@ from envdiff.base.errors import MOST_MISTAKES, EnvdiffError, Source, Span, toget
 from envdiff.syntax import ast
 from envdiff.syntax.bodies import statements_of, with_bodies
 from envdiff.syntax.layout import Line, by_statement, lines_of, with_markers
-from envdiff.syntax.lexer import UNREADABLE, lark, lex, span_of
-from envdiff.syntax.mistakes import bad_character, bad_token
+from envdiff.syntax.lexer import lark, lex, span_of
+from envdiff.syntax.mistakes import bad_token
 from envdiff.syntax.transformer import ToSyntaxTree
 from envdiff.syntax.unsupported import refuse_tile
 
@@ -50,13 +50,6 @@ def require_whole(script: ast.Block) -> None:
 
 def mistakes_in(block: ast.Block) -> list[EnvdiffError]:
     return [mistake for each in statements_of(block) if isinstance(each, ast.Broken) for mistake in each.mistakes]
-
-
-def tokens_of(span: Span) -> list[Token]:
-    tokens = list(lex(span))
-    for token in (token for token in tokens if token.type == UNREADABLE):
-        raise bad_character(span_of(span.source, token))
-    return tokens
 
 
 class Recovery:

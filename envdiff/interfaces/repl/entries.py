@@ -4,15 +4,14 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from typing import NamedTuple
 
 from lark import Token
 
-from envdiff.base.errors import EnvdiffError, Source, Span
+from envdiff.base.errors import Source, Span
 from envdiff.syntax.highlight import EnvisionLexer
-from envdiff.syntax.layout import with_layout
-from envdiff.syntax.parser import tokens_of
+from envdiff.syntax.layout import lines_of
+from envdiff.syntax.lexer import UNREADABLE, lex
 
 INDENT = "  "
 _AWAIT_MORE = re.compile(r"[-+*/^<>,=]|/\.|[=!<>]=|->|and|or|not|mod|into|if|then|else")
@@ -46,31 +45,12 @@ class _Line(NamedTuple):
 
 class _Outline:
     def __init__(self, text: str) -> None:
-        self.lines: list[_Line] = []
-        self.is_open = False  # the last line stops half way
-        self.tokens = self._readable(text)
-        depth, tokens = 0, []
-        with suppress(EnvdiffError):
-            for token in with_layout(Source(text), self._closed(self.tokens)):
-                depth += (token.type == "_INDENT") - (token.type == "_DEDENT")
-                if token:
-                    tokens.append(token)
-                elif tokens:
-                    self.lines.append(_Line(depth, tokens))
-                    tokens = []
+        source = Source(text)
+        self.tokens = list(lex(Span(source, 0, len(text))))
+        # Whether the last line stops half way.
+        self.is_open = any(token.type == UNREADABLE and token.startswith("{") for token in self.tokens)
+        self.lines = [_Line(line.depth, line.tokens) for line in lines_of(source, self._closed(self.tokens))]
         self.is_open |= bool(self.lines) and self.lines[-1].awaits_more
-
-    def _readable(self, text: str) -> list[Token]:
-        """The tokens, with a number in place of the rest of each line that cannot be read."""
-        while True:
-            try:
-                return tokens_of(Span(Source(text), 0, len(text)))
-            except EnvdiffError as error:
-                assert error.span
-                start = error.span.start
-                rest = text[start:].partition("\n")[0] or "\n"
-                self.is_open |= rest.startswith("{")
-                text = text[:start] + "0".ljust(len(rest)) + text[start + len(rest) :]
 
     def _closed(self, tokens: list[Token]) -> list[Token]:
         """The tokens up to a bracket that is still open."""
