@@ -42,6 +42,7 @@ class Settings(TypedDict, total=False):
     data: str | os.PathLike[str] | None
     callback: Callable[[Epoch], object] | None
     progress: Callable[[Progress], object] | None
+    dask: Any  # a `distributed.Client`, a scheduler's address, or "local"
 
 
 def context_of(settings: Settings, folder: Path, runs: int = 1) -> Context:
@@ -65,6 +66,14 @@ def _bound(inputs: Mapping[str, Any] | None, copy: bool = False) -> dict[str, An
     from envdiff.data.exchange.binding import bind
 
     return bind(inputs, copy)
+
+
+def _cluster() -> Any:
+    try:
+        from envdiff.cluster import running
+    except ModuleNotFoundError as error:
+        raise EnvdiffError(f'A cluster needs `{error.name}`. Install it with: pip install "envdiff[dask]"') from None
+    return running
 
 
 class Program:
@@ -111,6 +120,8 @@ class Program:
         """One step of a block, on one line of its table, before any training. Both count from 1."""
         from envdiff.interfaces.explaining import explain_block
 
+        if settings.get("dask") is not None:
+            raise EnvdiffError("`explain` does not run on a cluster. Give it a sample of the data.")
         checked = self._checked(Schema(), settings)[0]
         return explain_block(checked, Store(), context_of(settings, self.folder), block, line)
 
@@ -120,7 +131,13 @@ class Program:
         is_whole = len(schema.tables) == 1 and not (schema.variables or schema.functions)
         checked, modules = self._checked(schema, settings, is_interactive)
         model: Contents | EnvdiffError | None = None if is_whole else EnvdiffError(_IN_PARTS)
-        if is_whole and exports_of(checked):
+        if (dask := settings.get("dask")) is not None:
+            if is_interactive:
+                raise EnvdiffError("A session does not run on a cluster. Run its entries as one script.")
+            ended, files = _cluster().run_on_cluster(dask, checked, store, context)
+            model = ended.contents(self.source, self._statements, modules, inputs) if exports_of(checked) else None
+            outputs = ended.outputs
+        elif is_whole and exports_of(checked):
             from envdiff.evaluate.stored.keeping import Keeping
 
             script = Keeping(store, context, checked)

@@ -79,7 +79,7 @@ def _parse(arguments: list[str]) -> argparse.Namespace:
     if command is None and first.isalpha() and not os.path.exists(first) and (hint := suggest(first, _COMMANDS)):
         parser.error(f"there is no command or file `{first}`.{hint}")
     options.command = command or (
-        "run" if options.files or options.html or options.format or options.save_model else "repl"
+        "run" if options.files or options.dask or options.html or options.format or options.save_model else "repl"
     )
     if options.command == "predict" and not options.files:
         parser.error("give the file of a MODEL, which `envdiff FILE --save-model MODEL` makes")
@@ -123,6 +123,7 @@ def _parser(command: str | None) -> argparse.ArgumentParser:
         add("--threads", type=_whole(1), metavar="N", help="the most threads to use (default: one per core)")
     if command in (None, "run"):
         add("--format", choices=("text", "json", "csv"), help="of standard output (default: text)")
+        add("--dask", metavar="ADDRESS", help="run on the Dask cluster with this scheduler; `local` starts one here")
         add("--html", type=Path, metavar="FILE", help="also write the tiles and fits as one self-contained page")
         add("--save-model", type=Path, metavar="FILE", help="also store the fitted model, for `envdiff predict`")
     if command == "predict":
@@ -193,7 +194,7 @@ def _run(options: argparse.Namespace, screen: Screen) -> int:
         _require_model(program, options)
     with _page_file(options.html) if options.html else nullcontext([]) as pieces:
         with screen.progress() as progress:
-            result = program.run(**_settings(options) | {"progress": progress})
+            result = program.run(**_settings(options) | {"progress": progress, "dask": options.dask})
         if options.save_model:
             result.model().save(options.save_model)
         if options.html:

@@ -26,6 +26,8 @@ NO_EXPORTS = (
     "`export T.Fitted = …`."
 )
 
+_ON_THE_CLUSTER = "`{}` is large, so it stayed on the cluster. `write` it, or aggregate it in the script."
+
 
 class ResultTable(dict[str, Array]):
     """A table's columns by header, as arrays of the caller's own. It is a `dict` since pandas asks for no less."""
@@ -131,6 +133,8 @@ class Result(Mapping[str, Any]):
         if table is None:
             hint = suggest(name, self.tables) or (f" It has {_some(self.tables)}." if self.tables else "")
             raise KeyError(f"The script has no table `{name}`.{hint}")
+        if table not in self._store.sizes:
+            raise KeyError(_ON_THE_CLUSTER.format(table.name))
         columns = {header: self._column(table, each) for header, each in self._listed(table).items()}
         return ResultTable(table.name, {header: self._store.full(each, table) for header, each in columns.items()})
 
@@ -155,7 +159,7 @@ class Result(Mapping[str, Any]):
 
     def _find(self, name: str) -> tuple[Table, Variable] | None:
         table, key = self._place(name)
-        if table is None:
+        if table is None or table not in self._store.sizes:
             return None
         if (own := self._schema.variables.get((table, key))) and own in self._store.columns:
             return table, own
@@ -169,6 +173,8 @@ class Result(Mapping[str, Any]):
 
     def _why_absent(self, name: str) -> str:
         table, key = self._place(name)
+        if table and table not in self._store.sizes:
+            return _ON_THE_CLUSTER.format(table.name)
         if table and (table, key) in self._schema.unusable:
             return self._schema.unusable[table, key]
         if name.lower() in self._schema.tables:
@@ -176,7 +182,7 @@ class Result(Mapping[str, Any]):
         return f"The script has no variable `{name}`.{suggest(name, self)}"
 
     def _listed(self, table: Table) -> dict[str, Variable]:
-        listed = self._schema.listed_columns(table).items()
+        listed = self._schema.listed_columns(table).items() if table in self._store.sizes else ()
         return {name: each for name, each in listed if each in self._store.columns or each in table.key}
 
     def _column(self, table: Table, variable: Variable) -> Column:

@@ -66,7 +66,7 @@ class Keeping(Script):
     def _compute(self, expression: tree.Expression) -> Column:
         column = super()._compute(expression)
         if (memo := self._memos.get(id(expression))) and not self._blaming:
-            self._keep(memo, lambda aside: _of_expression(aside, memo, column))
+            self._keep(memo, lambda aside: of_expression(aside, memo, column))
         return column
 
     def _execute(self, statement: tree.Statement) -> None:
@@ -128,14 +128,14 @@ def identity_columns(store: Store, memo: Memo) -> list[Column]:
     return [store.spread(store.column(each), each.table, memo.table) for each in memo.identity]
 
 
-def _of_expression(evaluator: Keeping, memo: Memo, column: Column) -> Kept:
+def of_expression(evaluator: Keeping, memo: Memo, column: Column) -> Kept:
     store, node, table = evaluator.store, memo.node, evaluator.table
     if memo.kind is Kind.BY_LINE:
         return _on_lines(store, table, identity_columns(store, memo), column, store.kept(table))
     if isinstance(node, tree.Aggregate) and not node.at:
         return _distinct([_on_lines(store, table, list(map(evaluator.key, node.by)), column, store.kept(table))])
     parts = [
-        _groups(evaluator, node) if isinstance(node, tree.Aggregate) else evaluator._of_column(memo, node.variable)
+        of_groups(evaluator, node) if isinstance(node, tree.Aggregate) else evaluator._of_column(memo, node.variable)
     ]
     if node.default and not has_own_default(node):  # the keys that the fit sought in vain keep what they got
         sought = _on_lines(store, table, _sought(evaluator, memo), column, store.kept(table))
@@ -157,7 +157,7 @@ def _sought(evaluator: Keeping, memo: Memo) -> list[Column]:
     return own
 
 
-def _groups(evaluator: Keeping, node: tree.Aggregate) -> Kept:
+def of_groups(evaluator: Keeping, node: tree.Aggregate) -> Kept:
     """All those of an aggregate with `at`, whichever were sought."""
     store, source = evaluator.store, node.source
     is_scalar = node.default and not node.default.tables
