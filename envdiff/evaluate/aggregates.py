@@ -52,7 +52,10 @@ def aggregate(evaluator: Columns, call: tree.Aggregate) -> Column:
             when = value(call.when).values
         selected, counted = when if selected is None else selected & when, Demand(source, when, wanted)
     stays = call.runs or (call.by and not call.at)  # then a line that does not count still needs its keys
-    with evaluator.within(source, wanted if stays else counted):
+    keyed = wanted if stays else counted
+    if not store.sizes[evaluator.table]:  # a bad key is an error even if there is no result to give
+        keyed = Demand(source) if stays or selected is None else Demand(source, selected)
+    with evaluator.within(source, keyed):
         by = [key(each) for each in call.by]
         order = [sort_key(key(each), descends) for each, descends in zip(call.order, call.descends, strict=True)]
         positions = key(call.window.position).widened() if call.window else None

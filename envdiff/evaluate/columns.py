@@ -244,7 +244,10 @@ class Columns(Walker[Column]):
             lines = (lambda _: np.int64(0)) if count is None else self.line_numbers(count)
             streams = lambda block: branch(stream, lines(block))  # noqa: E731
         with self._workers() if function.shortcut else nullcontext() as workers:
-            column = call(function, arguments, on_fault, streams, count, workers)
+            try:
+                column = call(function, arguments, on_fault, streams, count, workers)
+            except EnvdiffError as refusal:  # as when a ranvar that is tabulated only now finds no room
+                raise EnvdiffError(refusal.message, refusal.span or span) from None
         if self._blaming:
             self._blame(span, column, function, arguments)
         return column

@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from envdiff.base import limits
+from envdiff.base.dictionaries import FEW_TEXTS
 from envdiff.base.errors import EnvdiffError, Span
 from envdiff.base.spelling import quote
 from envdiff.base.values import Column, Type, concatenated, index_dtype, listed
@@ -107,6 +108,8 @@ def _refuse_padded_twins(keys: Column, span: Span) -> None:
         return call(FUNCTIONS[name][0], [column], lambda *_: None)
 
     keys = listed(Type.TEXT, keys.compacted().dictionary)
+    if len(keys) <= FEW_TEXTS and all(word == word.strip() for word in keys.dictionary.strings()):
+        return
     trimmed = applied("trim", keys)
     if np.array_equal(applied("strlen", trimmed).held, applied("strlen", keys).held):
         return

@@ -26,6 +26,7 @@ _DROPPED = (
 )
 _TERMINALS = {word: word.upper() for word in _KEPT} | {word: f"_{word.upper()}" for word in _DROPPED.split()}
 _TERMINALS |= {"true": "BOOLEAN", "false": "BOOLEAN"}
+RESERVED = tuple(_TERMINALS)
 
 _AFTER_A_VALUE = {"at", "when", "default", "sort", "scan", "desc", "abstract", "auto", "small", "max", "over"}
 _BEFORE_A_VALUE = {"span", "read", "write", "expect", "limit"}
