@@ -4,6 +4,7 @@
 from __future__ import annotations
 
 import logging
+import signal
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -49,8 +50,14 @@ def local_cluster(workers: int | None, **options: Any) -> LocalCluster:
         dashboard_address=None,
         scheduler_kwargs={"dashboard": False, "dashboard_address": f"{_LOOPBACK}:0"},
         silence_logs=logging.CRITICAL,
+        preload=[__name__],
         **options,
     )
+
+
+def dask_setup(worker: object) -> None:
+    """Dask calls this in each local worker. A terminal sends Ctrl-C to them all, and it is for the client to act."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
 
 
 def _joined(address: str) -> Client:

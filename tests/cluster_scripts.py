@@ -1,0 +1,116 @@
+"""Scripts that must give the same on a cluster as on one machine. Each follows `cluster_data.READ`."""
+
+POISSON = """
+autodiff Sales {} with
+  params Skus.Level auto
+  params slope auto
+  params lift auto
+  export Sales.Mean = exp(Skus.Level + slope * log(Sales.Price) + lift * Sales.X)
+  return -loglikelihood.poisson(Sales.Mean, Sales.Units)
+"""
+BY_SKU = """
+autodiff Skus {} with
+  params Skus.Level auto
+  params slope auto
+  export Sales.Fitted = Skus.Level + slope * Sales.X
+  export Skus.Error = sum((Sales.Fitted - Sales.Y)^2)
+  return Skus.Error
+"""
+
+SCRIPTS = {
+    "aggregates": """
+Skus.Total = sum(Sales.Units * Skus.Weight)
+Skus.Mean = avg(Sales.Y) when (Sales.X > 1.5) default -1
+Skus.Spread = stdev(1e6 + Sales.Y)
+Skus.Shop = max(Sales.Shop)
+Skus.Latest = last(Sales.Shop) sort Sales.Price
+Skus.Best = argmax(Sales.Units, Sales.Date)
+Skus.Shops = distinct(Sales.Shop)
+Skus.Log = if Skus.Weight > 5 then sum(log(Sales.X)) else 0
+Sales.Share = Sales.Price / sum(Sales.Price) by [Sales.Shop, Skus.Group]
+Skus.Peers = count(Sales.*) by Sales.Shop at "east"
+Sales.Centred = Sales.X - avg(Sales.X)
+Week.Units = sum(Sales.Units)
+show summary "All" with logSumExp(Sales.Y), any(Sales.X > 9), ratio(Sales.X > 0), stdevp(Sales.Centred)
+""",
+    "gathered aggregates": """
+Skus.Median = median(log(Sales.X)) when (Sales.X > 0)
+Sales.Running = cumsum(Sales.Units) by [Sales.Sku, Sales.Shop] scan Sales.Price
+middle = percentile(Sales.Y; 0.3)
+Skus.Stock = each Skus
+  stock = 5
+  Sales.Left = each Sales scan Sales.Price
+    keep stock
+    stock = max(0, stock + 1 - Sales.Units)
+    return stock
+  return sum(Sales.Left)
+""",
+    "tables and filters": """
+table Shops[shop2] = by Sales.Shop
+table Pairs = cross(Skus, Shops)
+Pairs.Units = sum(Sales.Units)
+table Powers[power] = extend.range(3)
+table Terms = cross(Sales, Powers)
+Sales.Sum = sum(Sales.X ^ Powers.N into Terms)
+table Dear = where Sales.Price > 2.5
+Dear.Weight = Skus.Weight[Sales.Sku] * Sales.Y
+Shops.Dear = sum(Dear.Weight)
+table Items = extend.range(Sales.Units)
+items = sum(Items.N)
+Sales.Noise = random.normal(0 into Sales, 1)
+where Sales.X > 0
+  Sales.Log = log(Sales.X)
+  where Skus.Weight > 1.5
+    Shops.Log = avg(Sales.Log)
+    show table "Top" with Sales.Shop, Sales.Log order by Sales.Shop desc, Sales.Log limit 7
+loop 2
+  Sales.Y = Sales.Y - max(Sales.Y)
+show table "Few" with Sales.Sku, Sales.Y limit 3
+show assert "Positive" with Sales.Price > 0
+keep where Sales.Units > 2
+left = count(Sales.*)
+""",
+    "newton": POISSON.format("validation: 0.2") + "error = stderr(slope * avg(Sales.Price))\n",
+    "lbfgs": POISSON.format('optimizer: "lbfgs" train: Sales.Date < date(2024, 2, 20)'),
+    "gathered by key": BY_SKU.format("") + "error = stderr(slope)\n",
+    "robust errors, a penalty and a bound": """
+Sales.Late = Sales.Date > date(2024, 2, 25)
+autodiff Sales validation: Sales.Late with
+  params Skus.Level auto
+  params slope auto
+  params lift in [0.5 ..] auto(1, 0)
+  penalize 0.1 * sum(Skus.Level^2)
+  gap = Skus.Level + slope * Sales.X + lift * (Sales.Price - 2) - Sales.Y
+  return (gap^2, size: abs(gap))
+Skus.Error = stderr(Skus.Level + slope) default 0
+""",
+    "clustered errors": POISSON.format("cluster: Sales.Shop") + "error = stderr(slope)\n",
+    "separate problems": """
+autodiff Sales with
+  params Skus.Level auto(0, 0)
+  params Skus.Slope auto(0, 0)
+  return (Skus.Level + Skus.Slope * Sales.X - Sales.Y)^2
+""",
+    "a kink": """
+autodiff Sales with
+  params level auto
+  params slope auto
+  return abs(level + slope * Sales.X - Sales.Y)
+""",
+    "a design that needs a shear": """
+Sales.Time = 1.7e9 + 100 * Sales.X
+autodiff Sales with
+  params level auto
+  params slope auto
+  export Sales.Fitted = level + slope * Sales.Time
+  return (Sales.Fitted - Sales.Y)^2
+level = 0
+""",
+    "a runaway": """
+autodiff Sales with
+  params Skus.Level auto
+  return -loglikelihood.poisson(exp(Skus.Level), if Skus.Group == "a" then 0 else Sales.Units)
+Skus.Level = if Skus.Group == "a" then 0 else Skus.Level
+""",
+    "the gradient": BY_SKU.format('mode: "gradient" validation: 0.3'),
+}
