@@ -22,7 +22,7 @@ _VANISHING = 1e-3  # of its value at the stage before
 # has no end, so it is cut short, and the next width keeps in proportion to the gaps.
 _MOST_ITERATIONS_IF_BENT = 60
 _NEAR_ENOUGH = 1e-7  # of the loss: once a stage is solved whose widths add less, later ones may fail
-_LATEST_JUDGED = 5  # stage
+_LATEST_JUDGED = 5  # the stage for a first verdict, since the widths of an exact fit are never narrow
 _VISIBLE = 10  # times the loss's rounding: what the widths must add to the loss for a narrower one to matter
 _RETREATS = (1e-4, 0.5)  # factors on the way that an entry has come
 
@@ -90,8 +90,9 @@ def follow(solution: Solution, widths: Widths, active: Array, most_iterations: i
         shares, doubt = widths.shares_of_gaps(), np.where(search.is_stuck, doubt, excess)
         # In an exact fit the gaps shrink with the widths, until the loss has nothing more to tell.
         going = active & (shares > _FINEST) & (excess > _VISIBLE * search.latest_noise)
-        if not is_judged and (not going.any() or shares.max() < _JUDGED_AT or stage >= _LATEST_JUDGED):
-            ending, is_judged = solution.settle(active, most_iterations), True
+        is_narrow = shares.max() < _JUDGED_AT
+        if not is_judged and (is_narrow or stage == _LATEST_JUDGED or (stage < _LATEST_JUDGED and not going.any())):
+            ending, is_judged = solution.settle(active, most_iterations), is_narrow
             earlier = None if going.any() else earlier
         if not going.any():
             break
@@ -104,7 +105,7 @@ def follow(solution: Solution, widths: Widths, active: Array, most_iterations: i
         earlier = point if shear_count == len(solution.shears) else None
     if earlier is not None:
         _land(solution, widths, earlier)
-    is_short = search.is_stuck & (doubt > _NEAR_ENOUGH * np.abs(search.losses))
+    is_short = search.is_stuck & (doubt > _NEAR_ENOUGH * np.abs(search.losses) + _VISIBLE**2 * search.latest_noise)
     ending = ending._replace(unsettled=ending.unsettled | (by.spread(is_short) & ~search.frozen))
     return _back_from_plateaus(solution, widths, ending) if ending.runaway.any() else ending
 

@@ -19,6 +19,7 @@ _FAR = 1e-3  # of an entry's value: a move that is no longer a matter of last di
 _DROWNED = 1e-4  # where rounding is this share of the loss, the loss has collapsed onto the last digits of the data
 _STEADY = 2  # a curvature holds if it changes by less than this factor
 _PROBES = (0.01, 1.0, 1e3)  # as multiples of the way that an entry has come
+_SHORTER_PROBES = (1e-4, 1e-6, 1e-8, 1e-10)  # for those whose loss is undefined at the first
 _HUGE = 1e200  # stands for infinity in a sum
 
 
@@ -82,23 +83,34 @@ class Judge:
 
     def _meets_a_wall(self, suspects: Array, side: int) -> Array:
         """Which suspects find a bound or a higher loss on that side."""
+        is_walled, is_lost = self._probe(suspects, [side * length for length in _PROBES])
+        for length in _SHORTER_PROBES:
+            found, is_lost = self._probe(is_lost & ~is_walled, [side * length])
+            is_walled = is_walled | found
+        return is_walled
+
+    def _probe(self, suspects: Array, lengths: list[float]) -> tuple[Array, Array]:
+        """Also gives those whose loss is undefined at the first length."""
         if not suspects.any():
-            return suspects
+            return suspects, suspects
         here, search, objective = self.here, self.search, self.objective.among(suspects)
         pairs = zip(self.objective.parts, here.parts, strict=True)
         before = [at.losses for part, at in pairs if part in objective.parts]
         lowest, is_walled = np.zeros(len(suspects)), np.zeros(len(suspects), bool)
-        for length in _PROBES:
+        is_lost = suspects
+        for length in lengths:
             if not (going := suspects & ~is_walled).any():
                 break
-            point = search.moved(here.point, side * length * self.way * going)
+            point = search.moved(here.point, length * self.way * going)
             losses = objective.element_losses(point)
             changes = [own - earlier for own, earlier in zip(losses, before, strict=True)]
             change = objective.local([np.nan_to_num(each, nan=0, posinf=_HUGE, neginf=-_HUGE) for each in changes])
             is_walled |= going & ((change > lowest + self.clear) | (~search.is_pole & search.box.touches(point)))
             lowest = np.minimum(lowest, np.where(going, change, 0))
+            if length == lengths[0]:
+                is_lost = going & (objective.local([np.isnan(each) * 1.0 for each in changes]) > 0)
             self._wake(search.by.any(going & ~self.has_moved), point, here.losses + objective.by_component(changes))
-        return is_walled
+        return is_walled, is_lost
 
     def _wake(self, components: Array, point: Array, losses: Array) -> None:
         """A search that never left a flat start goes on from any probe that is clearly lower."""
