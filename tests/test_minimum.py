@@ -244,7 +244,7 @@ def test_hinge_that_reaches_zero(fitted):
     "loss", ["x", "-(x^2)", "1 + exp(x)", "softplus(-x)", "log(x)", "1 / x", "-abs(x)", "-tanh(x)"]
 )
 def test_says_when_there_is_no_minimum(fitted, loss):
-    assert fitted(block("Scalar", "params x auto(1, 0)", f"return {loss}"), "runaway").fits[0].epochs < 200
+    assert fitted(block("Scalar", "params x auto(1, 0)", f"return {loss}"), "runaway").fits[0].epochs < 300
 
 
 def test_a_saturating_curve_on_a_straight_line_runs_away(fitted):

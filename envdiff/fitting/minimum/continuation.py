@@ -98,10 +98,11 @@ def follow(solution: Solution, widths: Widths, active: Array, most_iterations: i
             break
         point, shear_count = search.point, len(solution.shears)
         swelling = np.maximum(shares / np.where(search.has_bent_down, opening * _SHRINK**stage, 1), 1)  # of the share
-        widths.set(widths.values * np.where(going, _SHRINK / swelling, 1))
+        shrink = np.where(going, _SHRINK / swelling, 1)
+        widths.set(widths.values * shrink)
         if earlier is not None:  # near its end the path is straight
             _take_if_lower(solution, point + _SHRINK * (point - earlier) * by.spread(going), solution.objective.losses)
-        solution.descend(going, most_iterations, _SLACK * _SHRINK * excess)
+        solution.descend(going, most_iterations, _SLACK * shrink * excess)
         earlier = point if shear_count == len(solution.shears) else None
     if earlier is not None:
         _land(solution, widths, earlier)

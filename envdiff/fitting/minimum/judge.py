@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from envdiff.base.values import Array
-from envdiff.fitting.minimum.search import LAST_DIGITS, UNSEEN, Search
+from envdiff.fitting.minimum.search import LAST_DIGITS, OVERFLOWING, UNSEEN, Search
 from envdiff.fitting.objective.total import Expansion
 
 _CLEAR = 1e3  # a change in the loss of this many times its rounding is real
@@ -53,13 +53,14 @@ class Judge:
     def verdict(self) -> Verdict:
         is_flat, is_shaky = self.free & (self.here.scale == 0) & ~self.is_unsettled, self._has_shaky_curvature()
         unread = self._unread(is_flat)
+        is_shaky |= self.free & (self.here.scale > OVERFLOWING)
         suspects = (self.is_unsettled | is_flat | is_shaky) & ~unread
         is_ahead = self._meets_a_wall(suspects, 1)
         is_behind = self._meets_a_wall(suspects & ~self.is_unsettled & (is_ahead | ~self.has_moved), -1)
         suspects &= ~self.has_woken
         is_open = suspects & ~(is_ahead & (is_behind | self.is_unsettled))
         meets_pole = self.free & self.search.is_pole & self.search.box.touches(self.here.point + 2 * self.step)
-        runaway = meets_pole | (suspects & ((self.has_moved & ~is_ahead) | (is_shaky & self.is_drowned)))
+        runaway = meets_pole | (suspects & ((self.has_moved & ~is_ahead) | self._has_collapsed(is_shaky)))
         unsettled = (suspects & self.is_unsettled & ~runaway) | (self.has_woken & self.free)
         return Verdict(runaway, unsettled, is_open & ~runaway & ~unsettled, unread, suspects & is_flat & ~is_open)
 
@@ -73,6 +74,14 @@ class Judge:
         point = search.box.clip(here.point + np.where(is_tested, unresolved * np.sign(self.way), 0))
         ratios = self.objective.expand(point).scale / here.scale
         return is_tested & ~((ratios > 1 / _STEADY) & (ratios < _STEADY))
+
+    def _has_collapsed(self, is_shaky: Array) -> Array:
+        """Most of its elements must be drowned in rounding: one is enough to swamp the total of a shared entry."""
+        if not (is_shaky & self.is_drowned).any():
+            return is_shaky & self.is_drowned
+        pairs = zip(self.here.rounding, self.here.parts, strict=True)
+        drowned = self.objective.local([(own > _DROWNED * at.magnitudes) * 1.0 for own, at in pairs])
+        return is_shaky & self.is_drowned & (2 * drowned > self.objective.uses)
 
     def _unread(self, entries: Array) -> Array:
         """Those that only a branch not taken, or a factor of 0 in the data, refers to."""

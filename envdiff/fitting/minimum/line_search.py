@@ -37,7 +37,8 @@ class LineSearch:
 
     def run(self, active: Array, bends_down: Array) -> None:
         search, by, here = self.search, self.by, self.here
-        longest = np.where(bends_down, min(search.longest, _WHERE_IT_BENDS_DOWN), search.longest)
+        is_wary = bends_down & (not search.objective.is_small)  # where a pass is cheap, the full step gets its chance
+        longest = np.where(is_wary, min(search.longest, _WHERE_IT_BENDS_DOWN), search.longest)
         lengths, searching, marching = np.minimum(1, longest / self.relative), active, self._marching()
         for trial in range(_MOST_TRIALS):
             own = by.spread(lengths * searching)

@@ -29,6 +29,7 @@ UNSEEN = 1e-10  # a gain below this share of the loss may be hidden by rounding 
 _NOTABLE = 1e-4  # of the loss: after the last such gain, an entry that has a minimum is near it
 _VANISHED = 1e-20  # of the loss at the start of a run: time for the judge, since it may be falling to 0 for ever
 _LARGEST_ENTRY, _LARGEST_CURVATURE = 1e50, 1e100  # an entry that gets past these has run away
+OVERFLOWING = 1e140  # a curvature this large may have been clipped
 _CRAWLING = 0.01  # of a step's gain: if the ridge takes more, it is the ridge that sets the step's length
 _CLOSEST_IN_A_STEP = -50  # to a pole, as the logarithm of a share of the distance
 
@@ -189,6 +190,9 @@ class _Run:
     def _expand(self) -> Expansion:
         search, active = self.search, self.active
         here = search.objective.narrowed(active).expand(search.point, active, with_curvature=self.secants is None)
+        if self.first_magnitudes is not None and self._backs_out_of_overflow(here):
+            self.secants = None
+            here = search.objective.narrowed(active).expand(search.point, active)
         if self.secants:
             before = search.here
             self.secants.learn(here.point - before.point, (here.gradient - before.gradient) * search.free(here))
@@ -199,6 +203,18 @@ class _Run:
         search.scale = np.where(self.by.spread(active), here.scale, search.scale)
         search.frozen = search.frozen | search.is_past_numbers()
         return here
+
+    def _backs_out_of_overflow(self, here: Expansion) -> bool:
+        """Takes back a step after which the derivatives overflow. The entries that led it have run away."""
+        search, by = self.search, self.by
+        if here.scale.max(initial=0) < OVERFLOWING:
+            return False
+        before = search.here
+        is_over = by.spread(self.active & by.any((here.scale > OVERFLOWING) & (before.scale < OVERFLOWING)))
+        moves = np.abs(here.point - before.point) / np.maximum(np.abs(before.point), search.units)
+        search.frozen = search.frozen | (is_over & (2 * moves > by.spread(by.largest(moves))))
+        search.point = np.where(is_over, before.point, search.point)
+        return bool(is_over.any())
 
     def _proposal(self, here: Expansion, noise: Array) -> _Proposal:
         """A damped step that promises little says nothing, so the damping is then lifted."""
