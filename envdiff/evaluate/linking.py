@@ -75,7 +75,7 @@ def require_same_keys(evaluator: Columns, statement: tree.SameKeys) -> None:
 def cover(evaluator: Columns, statement: tree.Cover) -> None:
     store, (day, *coarser) = evaluator.store, statement.calendar
     moments = [store.visible(evaluator.finite(each, statement.table)[0], statement.table) for each in statement.moments]
-    if len(moments) == 2 and moments[0].values > moments[1].values:
+    if len(moments) == 2 and (moments[0].values > moments[1].values).any():
         raise EnvdiffError(f"This span ends on {quote(moments[1])}, before it starts.", statement.span)
     if day not in store.sizes:
         for table in statement.calendar:

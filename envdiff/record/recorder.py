@@ -174,13 +174,25 @@ class Recorder(Walker[Value]):
 
     def _read(self, variable: Variable, tables: tree.Tables, span: Span) -> Value:
         if variable in self.locals:
-            local = self.locals[variable]
+            local = self._as_assigned(self.locals[variable], variable.table)
             return self._own_row(local, variable.table, span) if tables else at(local, self.place)
         if variable.key == tree.TURN:
             return self.lift(tables, lambda place: to_number(place.line(variable.table)) + 1.0)
         if variable not in self.store.columns and variable.key != LINE_NUMBER and variable not in self.parameters:
             raise never_assigned(variable, span)
         return self.lift(tables, lambda place: self._entry(variable, place))
+
+    def _as_assigned(self, local: Value, table: Table) -> Value:
+        """A recipe that a deeper loop reads must not see the lines which that loop has at hand, only its own row."""
+        if isinstance(local, Node) or local.start.pins.keys() == self.place.pins.keys():
+            return local
+        start = local.start
+
+        def compute(place: Place) -> Node:
+            row = place if place.routes.get(table) is None else place.only(table)
+            return at(local, place._replace(pins=start.pins | {axis: row.line(axis) for axis in start.axes(table)}))
+
+        return Vector(tuple(start.axes(table)), start, compute, local.depth + 1)
 
     def _own_row(self, local: Value, table: Table, span: Span) -> Value:
         """A column of a cross is computed for the row at hand only, but a table that is whole links to other rows."""
