@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
+import dask.config
 from distributed import Client, LocalCluster
 
 from envdiff import __version__
@@ -18,20 +19,26 @@ from envdiff.cluster.tasks import Tasks, other_version
 
 _SECONDS_TO_CONNECT, _SECONDS_FOR_A_WORKER = 5, 30
 _LOOPBACK = "127.0.0.1"
+_LOCAL_SETTINGS = {
+    # Under Dask's own setting, glibc maps fresh pages for each passing array, which doubles the time of a fit.
+    "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": 32 << 20,
+    "distributed.nanny.pre-spawn-environ.MALLOC_MMAP_THRESHOLD_": 4 << 20,
+    "distributed.worker.profile.enabled": False,  # only the dashboard reads it
+}
 
 
 @contextmanager
-def connected(dask: Any, threads: int | None) -> Iterator[Tasks]:
-    """`dask` is "local", a scheduler's address, or a client, which is left open."""
+def connected(where: Any, threads: int | None) -> Iterator[Tasks]:
+    """`where` is "local", a scheduler's address, or a client, which is left open."""
     with ExitStack() as stack:
-        if isinstance(dask, Client):
-            client = dask
-        elif dask == "local":
+        if isinstance(where, Client):
+            client = where
+        elif where == "local":
             client = stack.enter_context(Client(stack.enter_context(local_cluster(threads)), set_as_default=False))
-        elif isinstance(dask, str):
-            client = stack.enter_context(_joined(dask))
+        elif isinstance(where, str):
+            client = stack.enter_context(_joined(where))
         else:
-            raise TypeError(f'dask must be a distributed.Client, an address or "local", not {type(dask).__name__}')
+            raise TypeError(f'dask must be a distributed.Client, an address or "local", not {type(where).__name__}')
         _require_ready(client)
         tasks = Tasks(client)
         try:
@@ -43,16 +50,17 @@ def connected(dask: Any, threads: int | None) -> Iterator[Tasks]:
 
 def local_cluster(workers: int | None, **options: Any) -> LocalCluster:
     """Its scheduler always has a small HTTP server, so that too is told where to listen."""
-    return LocalCluster(
-        n_workers=workers or available_cores(),
-        threads_per_worker=1,
-        host=_LOOPBACK,
-        dashboard_address=None,
-        scheduler_kwargs={"dashboard": False, "dashboard_address": f"{_LOOPBACK}:0"},
-        silence_logs=logging.CRITICAL,
-        preload=[__name__],
-        **options,
-    )
+    with dask.config.set(_LOCAL_SETTINGS):
+        return LocalCluster(
+            n_workers=workers or available_cores(),
+            threads_per_worker=1,
+            host=_LOOPBACK,
+            dashboard_address=None,
+            scheduler_kwargs={"dashboard": False, "dashboard_address": f"{_LOOPBACK}:0"},
+            silence_logs=logging.CRITICAL,
+            preload=[__name__],
+            **options,
+        )
 
 
 def dask_setup(worker: object) -> None:
