@@ -112,5 +112,16 @@ autodiff Sales with
   return -loglikelihood.poisson(exp(Skus.Level), if Skus.Group == "a" then 0 else Sales.Units)
 Skus.Level = if Skus.Group == "a" then 0 else Skus.Level
 """,
-    "the gradient": BY_SKU.format('mode: "gradient" validation: 0.3'),
+    "two large tables": """
+read "sales/*.parquet" as Returns expect [sku] with
+  Sku : text
+  X : number
+table Dear = where Sales.Price > 2
+where Sales.X > -1
+  autodiff Skus mode: "gradient" validation: 0.3 with
+    params a auto
+    params Skus.Level auto
+    export Dear.Z = a + Skus.Level
+    return (a * sum(Returns.X) + Skus.Level - avg(Sales.Y) + count(Dear.*))^2
+""",
 }

@@ -120,7 +120,7 @@ def assign_gathered(large: LargeTables, key: Table, statement: tree.Assign) -> N
         return script.piece()
 
     at_home, sources = large.bound(lambda script: script, ()), [*results, *[None] * (count - len(results))]
-    returned = tasks.shuffled(split, _stacked, count, sources, [number == 0 for number in range(count)])
+    returned = tasks.shuffled(split, _stacked, count, sources, [number == 0 for number in range(len(sources))])
     large.adopt(large.roots[table], tasks.each(receive, family.pieces, family.firsts(), returned))
 
 

@@ -42,10 +42,8 @@ def run_on_cluster(dask: Any, block: tree.Block, store: Store, context: Context)
 def _fetch(large: LargeTables) -> None:
     """Tables of modest size come back, so that a result has them as it does on one machine."""
     store = large.store
-    for family in large.families.values():
-        if sum(map(large.size, family.parents)) > MOST_LINES_FETCHED:
-            continue
-        whole = large.merged(family, lambda script: script.piece(), joined, ())
+    modest = [each for each in large.families.values() if sum(map(large.size, each.parents)) <= MOST_LINES_FETCHED]
+    for whole in [large.merged(family, lambda script: script.piece(), joined, ()) for family in modest]:
         store.links = Links(store.links.parents | whole.parents)
         store.sizes |= whole.sizes
         store.columns |= whole.columns
