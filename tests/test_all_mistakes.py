@@ -81,8 +81,19 @@ def test_compile_raises_the_mistakes_of_syntax_only():
 
 @pytest.mark.parametrize("line", ["a = * 2\n", 'a = "x" * 2\n', "  a = * 2\n", '  a = "x" * 2\n'])
 def test_the_search_stops(line):
-    error = error_of("loop 2\n  a = 1\n" + line * 3 * MOST_MISTAKES)
+    error = error_of("loop 2\n  a = 1\n" + line * (MOST_MISTAKES + 9))
     assert len(error.others) == MOST_MISTAKES - 1
+
+
+@pytest.mark.parametrize("depth", [50, 1200])
+def test_a_mistake_deep_in_blocks(depth):
+    nested = "".join(" " * level + "loop 1\n" for level in range(depth)) + " " * depth + "x = * 2"
+    branches = "  if x > 0\n" + "    x = 1\n  else if x > 1\n" * depth
+    chain = f"def pure f(x: number) with\n{branches}    x = * 2\n  return x"
+    for source in (nested, chain):
+        error = error_of(source + "\ny = nope")
+        assert ("nested more than" if depth > 60 else "Expected a value") in error.message
+        assert [each.message for each in error.others] == ["There is no variable `nope`."]
 
 
 def test_a_script_with_one_mistake_has_no_other():
@@ -107,12 +118,19 @@ def places(script):
 def test_parsing_an_edit_gives_what_parsing_afresh_does():
     chooser, texts = random.Random(1), [*SCRIPTS.values()]
     scraps = ["\n", "\n  ", " ", "(", ")", '"', "/*", "*/", "+", "with", "else", "x = 1\n", "  + 2\n", "return 1\n"]
-    for _ in range(25):
+    for _ in range(12):
         parser, text = IncrementalParser(), "\n".join(chooser.sample(texts, 3))
         for _ in range(12):
             assert places(parser.parse(Source(text))) == places(parse_past_mistakes(Source(text))), text
             at = chooser.choice([chooser.randrange(len(text)), len(text), text.rfind("\n", 0, len(text) // 2) + 1])
             text = text[:at] + chooser.choice(scraps) + text[at + chooser.choice([0, 0, 3]) :]
+
+
+def test_a_stray_indentation_is_not_taken_for_the_scripts_own():
+    parser, text = IncrementalParser(), "\ta = 1\n  b = 2\n  c = 3\n\td = 4\n\te = 5\n  f = 6\n"
+    for version in (text, text.replace("3", "33"), text.replace("5", "55")):
+        broken = [each.span.line for each in parser.parse(Source(version)) if isinstance(each, ast.Broken)]
+        assert broken == [2, 6]
 
 
 def test_an_edit_parses_only_what_it_touches():

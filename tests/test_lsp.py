@@ -194,4 +194,4 @@ def test_the_extension_has_the_current_grammar():
     path = folder / manifest["contributes"]["grammars"][0]["path"]
     assert path.read_text("utf-8") == textmate.text(), "run `python -m envdiff.interfaces.lsp.textmate`"
     rules = [rule for rule in textmate.grammar()["patterns"] if rule.get("name", "").startswith(("keyword", "const"))]
-    assert [word for word in keywords._TERMINALS if not any(re.fullmatch(r["match"], word) for r in rules)] == []
+    assert [word for word in keywords.RESERVED if not any(re.fullmatch(r["match"], word) for r in rules)] == []

@@ -9,7 +9,6 @@ from __future__ import annotations
 import re
 import unicodedata
 from collections import ChainMap
-from contextlib import suppress
 from copy import copy
 from dataclasses import replace
 
@@ -89,8 +88,7 @@ class Review:
 
     def add(self, statement: ast.Statement) -> None:
         trial = _Trial(statement, self._doubts, self.scope, self._may_echo(statement))
-        with suppress(RecursionError):  # blocks too deep to mend, which the checker refuses anyway
-            trial.run()
+        trial.run()
         self.scope = trial.scope
         for symbol, is_in_doubt in trial.verdicts.items():
             if is_in_doubt or symbol in self._doubts:

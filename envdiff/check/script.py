@@ -69,6 +69,12 @@ def check(
         raise review.error_of(script, first_found) from None
 
 
+def fresh_review(find_module: FindModule) -> Review:
+    """For a script without inputs, whose statements are checked one by one."""
+    schema = Schema()
+    return Review(Scope(schema, Run({}, False, find_module), schema.variables))
+
+
 def _tables_defined(script: ast.Block) -> Iterator[str]:
     for statement in script:
         statement = statement.definition if isinstance(statement, ast.Public) else statement

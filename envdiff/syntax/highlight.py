@@ -7,14 +7,11 @@ from pygments.token import Comment, Keyword, Name, Number, Operator, Punctuation
 
 from envdiff.base.spelling import NAME, NAME_PART
 from envdiff.base.values import Type
+from envdiff.syntax.keywords import RESERVED
 
-_STATEMENTS = "autodiff const def each expect for keep loop match params read return show span table where with write"
-_CLAUSES = "abstract as at auto by default desc else enum fail group if in into limit max order pure scan small sort"
-_CONTEXTUAL = "export import montecarlo over penalize process sample single whichever"
 _OPERATORS = ("and", "or", "not", "mod")
 _CONSTANTS = ("true", "false")
-_WORDS = f"{_STATEMENTS} {_CLAUSES} {_CONTEXTUAL} then when".split()
-KEYWORDS: tuple[str, ...] = tuple(sorted([*_WORDS, *_OPERATORS, *_CONSTANTS]))
+KEYWORDS = tuple(sorted([*RESERVED, "fail", "group", "order", "pure"]))  # the lexer takes these four for names
 
 _END = rf"(?!{NAME_PART})"
 

@@ -64,7 +64,7 @@ def _pieces(source: Source, start: int) -> Iterator[_Piece]:
         if following:
             first, last = following.tokens[0].start_pos or 0, following.tokens[-1].end_pos or 0
             end = text.rfind("\n", 0, first) + 1
-            if text[end:first].strip() or (following.mistake and following.indent != own[0].indent):
+            if text[end:first].strip() or following.indent != lines[0].indent:
                 continue  # the next statement cannot be read from the start of its line alone
             line_end = text.find("\n", last)
             seen = text[start : line_end + 1] if line_end >= 0 else text[start:] + _END

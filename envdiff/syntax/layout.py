@@ -51,7 +51,7 @@ class _OpenBlock:
     has_returned: bool = False
     branches_return: bool = False  # whether all the branches so far of its latest `if` do
     is_in_last_branch: bool = False
-    strays: set[str] = field(default_factory=set)  # wrong indentations that were reported, and now pass for its own
+    strays: set[str] = field(default_factory=set)  # wrong indentations just reported, which pass for its own
 
     def note(self, line: list[Token]) -> None:
         self.has_returned = line[0].type == "_RETURN"
@@ -156,6 +156,8 @@ def lines_of(source: Source, tokens: Iterable[Token]) -> Iterator[Line]:
                 blocks = [_OpenBlock(indent)]
             else:
                 blocks[-1].strays.add(indent)
+        if line.indent == blocks[-1].indent:
+            blocks[-1].strays.clear()
         blocks[-1].note(line.tokens)
         line.depth, header = len(blocks) - 1, line.tokens
         yield line

@@ -63,15 +63,30 @@ class Recovery:
         for own, _ in by_statement(lines):
             if self._count >= MOST_MISTAKES:
                 break
+            if refusal := self._if_too_deep(own):
+                statements.append(self._broken(own, [refusal]))
+                continue
             try:
                 statements += _parse_lines(self._source, own)
             except EnvdiffError as mistake:
                 statements.append(self._salvaged(own, mistake))
         return tuple(statements)
 
+    def _if_too_deep(self, lines: list[Line]) -> EnvdiffError | None:
+        """The checker would refuse it too, but this lets all that reads a tree recurse on its blocks."""
+        levels: list[int] = []  # of each open block: each `else if` is inside the `if` before it
+        for line in lines:
+            depth = line.depth - lines[0].depth
+            is_else = line.tokens[0].type == "_ELSE" and depth < len(levels)
+            levels[depth:] = [levels[depth] + bool(line.tokens[1:]) if is_else else 1]
+            if sum(levels) > limits.NESTING_DEPTH:
+                message = f"This is nested more than {limits.NESTING_DEPTH} levels deep. Move part of it to a function."
+                return EnvdiffError(message, span_of(self._source, line.tokens[0]))
+        return None
+
     def _salvaged(self, lines: list[Line], mistake: EnvdiffError) -> ast.Statement:
-        header, kinds = lines[0], [token.type for token in lines[0].tokens if token.type != "_EXPORT"]
-        if lines[1:] and header.depth < limits.NESTING_DEPTH:
+        kinds = [token.type for token in lines[0].tokens if token.type != "_EXPORT"]
+        if lines[1:]:
             if kinds[0] in _HOLD_STATEMENTS or {"_EACH", "_FOR"} & {*kinds}:
                 return self._by_body(lines)
             if kinds[-1] == "_WITH":

@@ -7,9 +7,8 @@ from collections.abc import Callable
 from typing import NamedTuple, TypeVar
 
 from envdiff.base.errors import MOST_MISTAKES, EnvdiffError, Source, Span
-from envdiff.check import script  # noqa: F401  # it registers the checks
-from envdiff.check.review import Review
-from envdiff.check.scope import FindModule, Run, Schema, Scope
+from envdiff.check.scope import FindModule, Scope
+from envdiff.check.script import fresh_review
 from envdiff.syntax import ast
 from envdiff.syntax.bodies import children_of, statements_of, with_bodies
 from envdiff.syntax.incremental import IncrementalParser
@@ -52,8 +51,7 @@ class Analysis:
             self.script = parser.parse(source)
         except EnvdiffError as refusal:
             self.script, self.mistakes = (), [Mistake(refusal, Span(source, 0, 0))]
-        schema = Schema()
-        review = Review(Scope(schema, Run({}, False, self._module), schema.variables))
+        review = fresh_review(self._module)
         self._stride, self._checkpoints = len(self.script) // _CHECKPOINTS + 1, [review.copy()]
         for index, statement in enumerate(self.script, 1):
             if len(self.mistakes) >= MOST_MISTAKES:
