@@ -238,7 +238,7 @@ def _is_used(problem: Problem, step: Step, solution: Solution) -> list[bool]:
     root = step.tape.root
     read = {node.buffer for node in needed_by(root, step.tape.outputs[:1]) if type(node) is Load}
     return [
-        buffer in read or own.any()
+        buffer in read or bool(own.any())
         for buffer, own in zip(step.parameters, problem.by_parameter(~solution.untouched), strict=True)
     ]
 

@@ -184,7 +184,10 @@ class _Run:
             self._retire(here, proposal, is_quiet)
         # Eisenstat and Walker's rule: solve as accurately as the last model predicted.
         self.tolerance = np.nan_to_num(np.abs(2 * line.gains / proposal.promised - 1), nan=1)
-        is_smooth = ~self.active | (~(is_quiet | has_failed | bends_down) & (line.lengths > _SHORTEST_FOR_SECANTS))
+        # Secants take the loss for convex, and no radius holds their steps back.
+        is_smooth = ~self.active | (
+            ~(is_quiet | has_failed | search.has_bent_down) & (line.lengths > _SHORTEST_FOR_SECANTS)
+        )
         self.secants = self._next_secants(here, proposal) if search.uses_secants and is_smooth.all() else None
 
     def _expand(self) -> Expansion:

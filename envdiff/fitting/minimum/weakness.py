@@ -7,7 +7,7 @@ along it, as `a * b` is.
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -36,7 +36,7 @@ class Weakness(NamedTuple):
 class _Direction:
     """A direction, and for each component what the Hessian makes of it."""
 
-    def __init__(self, here: Expansion, vector: Array, counts: list[Array], blur: Array) -> None:
+    def __init__(self, here: Expansion, vector: Array, counts: list[Any], blur: Array) -> None:
         objective, by = here.objective, here.objective.components
         self.here, self.vector, self.product = here, vector, here.times(vector)
         self.weights = np.abs(np.sqrt(here.scale) * vector)
@@ -93,7 +93,7 @@ def _blur_of_valleys(search: Search, here: Expansion, free: Array) -> Array:
     return np.minimum(_BESIDE_A_VALLEY * distance, _MOST_BESIDE_A_VALLEY)
 
 
-def _elements_that_count(search: Search, here: Expansion) -> list[Array]:
+def _elements_that_count(search: Search, here: Expansion) -> list[Any]:
     """An element with an entry that ran away is past caring for the others."""
     gone = (search.frozen & search.objective.touched) * 1.0
     is_any = bool(gone.any())
