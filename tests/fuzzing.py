@@ -260,6 +260,7 @@ def corpus():
     for page in ("language", "tables", "tiles", "ranvars", "models"):
         texts += re.findall(r"```envision\n(.*?)```", (ROOT / "docs" / f"{page}.md").read_text("utf-8"), re.DOTALL)
     texts = [re.sub(r" *//.*", "", text) for text in texts]
+    texts = [re.sub(r"(extend\.range\(|montecarlo )\d{3,}", r"\g<1>9", text) for text in texts]  # for the Python engine
     return [re.sub(r"epochs: \d\w+", "epochs: 2", text).replace("10k", "9") for text in texts]
 
 
