@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from envdiff.interfaces.outputs import Explanation, Fit, Tile
     from envdiff.interfaces.result import Result, ResultTable
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "EnvdiffError", "Epoch", "Explanation", "Finding", "Fit", "Model", "Program", "Progress", "Result", "ResultTable",
     "Session", "Tile", "compile", "compile_file", "explain", "load", "run", "run_file",

@@ -185,11 +185,6 @@ def sharing(columns: Sequence[Column]) -> list[Column]:
     return [Column(each.type, np.asarray(each.held + starts[id(each.dictionary)]), merged) for each in columns]
 
 
-def aligned(columns: Sequence[Column]) -> list[Column]:
-    """The same columns, with `values` that compare from one to another."""
-    return [column.ranked() for column in sharing(columns)]
-
-
 def concatenated(columns: Sequence[Column]) -> Column:
     parts = sharing(columns)
     return _mixed(parts[0], np.concatenate([np.atleast_1d(part.held) for part in parts]))
