@@ -54,6 +54,8 @@ def invariant(
     is_whole = all(each not in loops.start.routes and loops.anchors(each) == [SCALAR] for each in source.factors)
     if aggregate.runs or not is_whole or loops.anchors(source) != [SCALAR]:
         return None
+    if not by and not store.links.reaches(source, aggregate.target):  # its line is one of a cross at hand
+        return None
     if (data := loops.as_data([*arguments, when], source, aggregate.reads)) is None:
         return None
     *values, conditions, is_live = data
