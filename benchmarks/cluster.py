@@ -7,7 +7,7 @@ import argparse
 import tempfile
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -31,19 +31,27 @@ autodiff Sales with
   params base, a, b, c auto
   return -loglikelihood.poisson(exp(base + a * Sales.A + b * Sales.B + c * Sales.C), Sales.Units)
 """
-COLUMN_BYTES = 3 * 8 + 1  # of a line, as envdiff holds it
+# A wider table, for the job whose columns are twice the workers' memory. The script reads and adds up all of them.
+WIDE_LINES, OTHERS = 16_000_000, [f"X{number}" for number in range(29)]
+WIDE_SCRIPT = SCRIPT.replace("  Units :", "".join(f"  {name} : number\n" for name in OTHERS) + "  Units :")
+WIDE_SCRIPT += f"total = sum({' + '.join(f'Sales.{name}' for name in OTHERS)})\n"
+WIDE_BYTES = WIDE_LINES * 8 * (3 + len(OTHERS))
 
 
 @contextmanager
-def sales(lines: int) -> Iterator[Path]:
+def sales(lines: int, others: Sequence[str] = (), group_lines: int = FILE_LINES) -> Iterator[Path]:
     with tempfile.TemporaryDirectory() as name:
         (folder := Path(name) / "sales").mkdir()
         for number in range(lines // FILE_LINES):
             random = np.random.default_rng(number)
             columns = random.uniform(-1, 1, (3, FILE_LINES))
             units = random.poisson(np.exp(TRUTH[0] + TRUTH[1:] @ columns)).astype(np.int32)
-            table = pa.table([*columns, units], names=["A", "B", "C", "Units"])
-            pq.write_table(table, folder / f"{number:04}.parquet", compression="none", use_dictionary=False)
+            table = pa.table(
+                [*columns, units, *random.random((len(others), FILE_LINES))], ["A", "B", "C", "Units", *others]
+            )
+            pq.write_table(
+                table, folder / f"{number:04}.parquet", group_lines, compression="none", use_dictionary=False
+            )
         yield folder.parent
 
 
@@ -75,8 +83,8 @@ def measured(action) -> list[float]:
     return [time.perf_counter() - started, cpu() - spent, peak[0] / 1e6, float(np.abs(estimates - TRUTH).max())]
 
 
-def fitted(folder: Path, **settings: object) -> np.ndarray:
-    result = envdiff.run(SCRIPT, data=folder, **settings)
+def fitted(folder: Path, script: str = SCRIPT, **settings: object) -> np.ndarray:
+    result = envdiff.run(script, data=folder, **settings)
     assert result.fits[0].converged
     return np.array([result[name] for name in ("base", "a", "b", "c")])
 
@@ -85,9 +93,9 @@ def one_process(folder: Path) -> list[float]:
     return measured(lambda: fitted(folder, threads=2))
 
 
-def on_cluster(folder: Path, memory: float = 0) -> list[float]:
+def on_cluster(folder: Path, script: str = SCRIPT, memory: float = 0) -> list[float]:
     with two_workers(memory) as client:
-        return measured(lambda: fitted(folder, dask=client))
+        return measured(lambda: fitted(folder, script, dask=client))
 
 
 def with_dask_glm(folder: Path) -> list[float]:
@@ -128,15 +136,16 @@ def overhead() -> Rows:
 
 def against_one_process(lines: int = LINES, chosen: tuple[str, ...] = ("speed", "peer", "memory")) -> Rows:
     yield f"{lines:,} lines, from the files", "seconds", "CPU seconds", "MB of the client", "largest error"
-    with sales(lines) as folder:
+    with sales(lines if {"speed", "peer"} & set(chosen) else 0) as folder:
         if "speed" in chosen:
             yield "one process, two threads", *in_new_process(one_process, folder)
             yield "two workers", *in_new_process(on_cluster, folder)
         if "peer" in chosen:
             yield "dask-glm's Newton, two workers", *in_new_process(with_dask_glm, folder)
-        if "memory" in chosen:
-            limit = COLUMN_BYTES * lines / 4
-            yield f"two workers of {limit / 1e6:,.0f} MB each", *in_new_process(on_cluster, folder, limit)
+    if "memory" in chosen:
+        with sales(WIDE_LINES, OTHERS, FILE_LINES // 4) as folder:
+            name = f"{WIDE_BYTES / 1e6:,.0f} MB of columns, on two workers of {WIDE_BYTES / 4e6:,.0f} MB"
+            yield f"{WIDE_LINES:,} lines: {name}", *in_new_process(on_cluster, folder, WIDE_SCRIPT, WIDE_BYTES / 4)
 
 
 if __name__ == "__main__":

@@ -1,5 +1,7 @@
 """Scripts that must give the same on a cluster as on one machine. Each follows `cluster_data.READ`."""
 
+import random
+
 POISSON = """
 autodiff Sales {} with
   params Skus.Level auto
@@ -71,8 +73,6 @@ keep where Sales.Units > 2
 left = count(Sales.*)
 """,
     "newton": POISSON.format("validation: 0.2") + "error = stderr(slope * avg(Sales.Price))\n",
-    "lbfgs": POISSON.format('optimizer: "lbfgs" train: Sales.Date < date(2024, 2, 20)'),
-    "gathered by key": BY_SKU.format("") + "error = stderr(slope)\n",
     "robust errors, a penalty and a bound": """
 Sales.Late = Sales.Date > date(2024, 2, 25)
 autodiff Sales validation: Sales.Late with
@@ -90,6 +90,7 @@ autodiff Sales with
   params Skus.Level auto(0, 0)
   params Skus.Slope auto(0, 0)
   return (Skus.Level + Skus.Slope * Sales.X - Sales.Y)^2
+Skus.Error = stderr(Skus.Slope) default 0
 """,
     "a kink": """
 autodiff Sales with
@@ -125,3 +126,31 @@ where Sales.X > -1
     return (a * sum(Returns.X) + Skus.Level - avg(Sales.Y) + count(Dear.*))^2
 """,
 }
+
+
+def random_script(seed):
+    """A relational feature, a filter and a fit. The seed's last two bits choose the block's table and its method."""
+    pick = random.Random(seed).choice
+    aggregate = f"{pick(['avg', 'max', 'min', 'stdevp', 'logSumExp'])}({pick(['Sales.X', 'Sales.Price'])})"
+    keys = pick(["Sales.Shop", "[Sales.Shop, Skus.Group]", "Sales.Date"])
+    effect = pick(["Skus.Level", "Shops.Level", "Groups.Level"])
+    mean = f"{effect} + slope * Sales.Feature"
+    loss = pick([f"({mean} - Sales.Y)^2", f"-loglikelihood.poisson(exp({mean}), Sales.Units)"])
+    table, loss = ("Skus", f"sum({loss})") if seed & 1 else ("Sales", loss)
+    optimizer, split = "lbfgs" if seed & 2 else "newton", pick(["", "validation: 0.25", "train: Skus.Weight > 1.2"])
+    return f"""
+table Shops[shop2] = by Sales.Shop
+table Groups[group2] = by Skus.Group
+Sales.Feature = Sales.X * Skus.Weight - {aggregate} by {keys}
+where {pick(["Sales.Price > 1.3", "Sales.Date > date(2024, 1, 9)", 'Sales.Shop != "east"', "Skus.Weight < 1.9"])}
+  autodiff {table} optimizer: "{optimizer}" {split} with
+    params {effect} auto
+    params slope auto
+    penalize 0.01 * sum({effect}^2)
+    export Sales.Fitted = {mean}
+    return {loss}
+error = stderr(slope)
+"""
+
+
+SCRIPTS |= {f"random {seed}": random_script(seed) for seed in range(4)}

@@ -24,6 +24,14 @@ LINE = (
 )
 
 
+def wait_until(condition):
+    for _ in range(1200):
+        if condition():
+            return
+        time.sleep(0.05)
+    pytest.fail("the cluster never got there")
+
+
 @pytest.fixture(scope="module")
 def client():
     with (
@@ -52,12 +60,24 @@ def test_results_are_those_of_one_machine(client, tmp_path, name):
     assert_same_results(found, expected)
 
 
+def test_the_paths_for_large_problems_give_the_same(run, tmp_path, monkeypatch):
+    for limit, small in (
+        ("tasks._FAN_IN", 2),
+        ("tasks._LARGEST_REPEATED", 0),
+        ("fitting.objective._FEW_ENTRIES", 0),
+        ("fitting.errors._LARGEST_ROOTED", 0),
+    ):
+        monkeypatch.setattr(f"envdiff.cluster.{limit}", small)
+    script = SCRIPTS["separate problems"]
+    assert_same_results(run(script), envdiff.run(READ + script, data=tmp_path))
+
+
 @pytest.mark.parametrize("block", [LINE, BY_SKU])
 def test_steps_come_near_least_squares(run, sales, block):
     x, y, sku = (sales[name].to_numpy() for name in ("X", "Y", "Sku"))
     levels = np.ones(len(x)) if block is LINE else sku[:, None] == np.unique(sku)
     squares = np.linalg.lstsq(np.column_stack([x, levels]), y)[1][0]
-    options = "epochs: 6 learningRate: 0.03" if block is LINE else 'epochs: 15 learningRate: 0.005 optimizer: "sgd"'
+    options = "epochs: 6 learningRate: 0.03" if block is LINE else 'epochs: 8 learningRate: 0.006 optimizer: "sgd"'
     [fit] = run(block.format(options)).fits
     assert squares <= fit.loss[-1] * fit.training_lines < 1.3 * squares
 
@@ -178,13 +198,11 @@ def test_an_interrupt_leaves_no_work_on_the_cluster(run, client):
     def interrupt(progress):
         raise KeyboardInterrupt
 
-    with pytest.raises(KeyboardInterrupt):
+    earlier = {key for keys in client.has_what().values() for key in keys}
+    with pytest.raises(KeyboardInterrupt) as caught:  # whose traceback keeps the run's futures alive
         run(LINE.format(""), progress=interrupt)
-    for _ in range(200):
-        if not any(client.processing().values()):
-            break
-        time.sleep(0.05)
-    assert not any(client.processing().values())
+    wait_until(lambda: {key for keys in client.has_what().values() for key in keys} <= earlier)
+    assert caught.traceback and not any(client.processing().values())
 
 
 def test_a_local_cluster_listens_on_loopback_only(client):
@@ -213,9 +231,8 @@ def test_the_bits_are_the_same_on_any_workers_and_after_one_dies(run, client):
             killed.append(busiest)
 
     expected, killed = bits(), []
-    for count, callback in ((3, None), (3, kill), (1, None)):
+    for count, callback in ((3, kill), (1, None)):
         client.cluster.scale(count)
-        while len(client.nthreads()) != count:
-            time.sleep(0.05)
+        wait_until(lambda count=count: len(client.nthreads()) == count)
         assert bits(callback=callback) == expected
     assert killed

@@ -33,9 +33,10 @@ class Piece:
     draws: int = 0
 
     def __sizeof__(self) -> int:
+        """Twice the truth, which leaves a worker room for the copies that reading and spilling make."""
         arrays = [*(each.held for each in self.columns.values()), *self.pointers.values(), *self.origins.values()]
         words = sum(len(each.dictionary) for each in self.columns.values() if each.dictionary is not None)
-        return sum(each.nbytes for each in arrays) + _BYTES_OF_A_WORD * words
+        return 2 * (sum(each.nbytes for each in arrays) + _BYTES_OF_A_WORD * words)
 
 
 def joined(*pieces: Piece) -> Piece:

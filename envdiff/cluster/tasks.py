@@ -20,6 +20,7 @@ from distributed import Client, Future, KilledWorker
 
 import envdiff
 from envdiff.base.errors import EnvdiffError
+from envdiff.cluster.memory import release_if_tight
 from envdiff.cluster.parcels import Parcel, packed
 
 _FAN_IN = 32  # values that one task merges
@@ -37,6 +38,7 @@ def _call(version: str, work: bytes, *parcels: Parcel) -> Parcel:
         return Parcel(other_version("A worker", envdiff.__version__, version))
     if failed := next((each for each in parcels if isinstance(each.value, EnvdiffError)), None):
         return failed
+    release_if_tight()
     try:
         with np.errstate(all="ignore"):
             return Parcel(pickle.loads(work)(*(each.value for each in parcels)))

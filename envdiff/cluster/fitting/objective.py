@@ -24,6 +24,7 @@ from envdiff.fitting.objective.total import Expansion, Objective
 from envdiff.tape.engines.workers import Workers
 
 _SECONDS_OF_A_ROUND = 0.01  # at the least, whatever its tasks do. It tips the choice toward fewer, longer passes
+_FEW_ENTRIES = 32  # their Hessian costs less than the round of its own that it would nearly always take
 
 
 def added(*values: Any) -> Any:
@@ -108,15 +109,19 @@ class RemoteObjective(Objective):
     def expand(self, point: Array, active: Array | None = None, with_curvature: bool = True) -> Expansion:
         def sums(packed: Packed) -> tuple[Array, ...]:
             own = packed.at(place)
-            return own.losses, own.magnitudes, own.gradient, own.scale
+            return own.losses, own.magnitudes, own.gradient, own.scale, *([own.hessian] if with_hessian else [])
 
         self.on_pass(False)
         place = Place(
             uuid.uuid4().hex, self.setup, point.copy(), None if active is None else active.copy(), with_curvature
         )
+        with_hessian = with_curvature and self.has_blocks and self.size <= _FEW_ENTRIES
         parts: Any = [Lazy(lambda packed: packed.at(place).parts)]
-        here = RemoteExpansion(self, place.point, parts, *self.merged(sums))
+        losses, magnitudes, gradient, scale, *hessian = self.merged(sums)
+        here = RemoteExpansion(self, place.point, parts, losses, magnitudes, gradient, scale)
         here.place = place
+        if with_hessian:
+            here.hessian = hessian[0]
         return here
 
 
