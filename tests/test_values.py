@@ -37,6 +37,15 @@ def test_keys_that_are_not_finite_behave_alike_at_any_size(repeats, last):
         assert len(Groups([keys, keys])) == 4
 
 
+@pytest.mark.parametrize("different", [100, 3000, 10**6])
+def test_keys_are_ranked_however_many_of_them_differ(different):
+    keys = np.random.default_rng(different).integers(different, size=5000) / 7
+    expected = sorted(set(keys.tolist()))
+    distinct, codes = encode(keys)
+    assert distinct.tolist() == expected
+    assert distinct[codes].tolist() == keys.tolist()
+
+
 @pytest.mark.parametrize("digits", [-2, 0, 1, 2, 5])
 def test_round_is_exact_in_columns_and_on_tapes(digits):
     values = (np.arange(-1500, 1500) * 10 + 5) / 10.0 ** (digits + 1)

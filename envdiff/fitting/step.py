@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from functools import reduce
+from operator import add
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -79,7 +81,8 @@ def record_penalty(problem: Problem) -> Step | None:
     step = record_step(problem._replace(block=alone), [parameter.start for parameter in problem.parameters])[0]
     builder, copies = Builder(step.arrays), Copies()
     builder.copy(step.tape.root.nodes, copies)
-    return step.on(builder.finish([sum(copies[output] for output in step.tape.outputs)]), builder.arrays)
+    total = reduce(add, (copies[output] for output in step.tape.outputs))
+    return step.on(builder.finish([total]), builder.arrays)
 
 
 def diagnose(problem: Problem, values: Sequence[Array], lines: Sequence[int], epoch: int | None) -> EnvdiffError | None:

@@ -30,7 +30,10 @@ def encode(values: Array) -> tuple[Array, Array]:
     if high - low <= 4 * len(values) and max(-low, high) < 2**53 and _are_whole(values):
         return _encode_dense(values, int(low), int(high - low) + 1)
     # A sample holds most keys, unless nearly all differ. Sorting it is far cheaper than sorting everything.
-    distinct = _sorted_distinct(values[:: len(values) // _SAMPLE_LINES + 1])
+    sample = values[:: len(values) // _SAMPLE_LINES + 1]
+    distinct = _sorted_distinct(sample)
+    if len(distinct) > 0.9 * len(sample):  # a hash table of them all would not stay in the cache
+        return _encode_by_sorting(values)
     if 2 * len(distinct) > min(len(values), _SAMPLE_LINES):
         distinct = _sorted_distinct(values)
     codes = positions(distinct, values)
@@ -48,6 +51,16 @@ def _are_whole(values: Array) -> bool:
 def _sorted_distinct(values: Array) -> Array:
     ordered = np.sort(values)
     return ordered[np.concatenate([[True], ordered[1:] != ordered[:-1]])]
+
+
+def _encode_by_sorting(values: Array) -> tuple[Array, Array]:
+    order = np.argsort(values)
+    ordered = values[order]
+    is_new = np.concatenate([[True], ordered[1:] != ordered[:-1]])
+    distinct = ordered[is_new]
+    codes = np.empty(len(values), index_dtype(len(distinct)))
+    codes[order] = np.cumsum(is_new, dtype=np.int32) - 1
+    return distinct, codes
 
 
 def _encode_dense(values: Array, low: int, width: int) -> tuple[Array, Array]:

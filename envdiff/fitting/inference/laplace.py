@@ -21,7 +21,7 @@ from envdiff.fitting.inference.summary import exclusions_of
 from envdiff.fitting.inference.uncertainty import Uncertainty
 from envdiff.fitting.minimum.continuation import Widths
 from envdiff.fitting.minimum.curves import Means
-from envdiff.fitting.minimum.method import Model, modelled, open_entries, training_lines, undefined_start
+from envdiff.fitting.minimum.method import Model, modelled, open_entries, training_lines
 from envdiff.fitting.minimum.search import Box, Stop
 from envdiff.fitting.minimum.solve import Solution
 from envdiff.fitting.minimum.starts import improved, minimise
@@ -110,7 +110,7 @@ def _started(model: Model, marginal: Marginal) -> OuterSearch:
     widths, is_open = Widths(objective), open_entries(model.problem) & objective.touched
     start = solution.search.point = improved(solution, widths, is_open & ~is_held)
     if not np.isfinite(solution.search.losses.sum() + model.constant):
-        raise _undefined_law(model, effects, start) or undefined_start(model, solution)
+        raise _undefined_law(model, effects, start) or model.undefined_start(solution.search.point)
     runaway = minimise(solution, widths, is_open & ~is_held).runaway[fixed]
     solution.restart(box.clip(solution.values))
 

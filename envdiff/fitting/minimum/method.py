@@ -241,7 +241,3 @@ def _is_used(problem: Problem, step: Step, solution: Solution) -> list[bool]:
         buffer in read or bool(own.any())
         for buffer, own in zip(step.parameters, problem.by_parameter(~solution.untouched), strict=True)
     ]
-
-
-def undefined_start(model: Model, solution: Solution) -> EnvdiffError:
-    return model.undefined_start(solution.search.point)
