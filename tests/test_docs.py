@@ -2,6 +2,7 @@
 
 import re
 import shutil
+from collections import Counter
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
@@ -10,6 +11,10 @@ from claims import check_claims
 from markdown_it import MarkdownIt
 
 import envdiff
+from envdiff.base import limits
+from envdiff.check.options import OPTIONS, STEP_OPTIONS
+from envdiff.interfaces import cli, reference
+from envdiff.tables.aggregators import AGGREGATORS
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -75,3 +80,47 @@ def test_a_broken_link_is_caught(tmp_path):
     page = tmp_path / "page.md"
     page.write_text("# The `each` block\n[a](page.md#the-each-block) [b](#other) [c](gone.md) [d](https://example.org)")
     assert list(broken_links(page)) == ["#other", "gone.md"]
+
+
+def text_of(name):
+    return (ROOT / "docs" / name).read_text("utf-8")
+
+
+def test_the_readme_shows_what_its_script_prints(in_samples, monkeypatch, capsys):
+    script, shown = [token.content for token in tokens(PAGES[0]) if token.info in ("envision", "text")]
+    Path("readme.nvn").write_text(script, "utf-8")
+    monkeypatch.setenv("COLUMNS", "100")
+    monkeypatch.delenv("FORCE_COLOR", raising=False)
+    assert cli.main(["readme.nvn"]) == 0
+
+    def words(output):  # the count of iterations may differ by processor
+        return re.sub(r"\d+ iterations", "", output).split()
+
+    assert words(capsys.readouterr().out) == words(shown)
+
+
+def test_the_readme_lists_every_page():
+    listed = re.findall(r"^\| \[.+?\]\(docs/(\w+\.md)\)", PAGES[0].read_text("utf-8"), re.MULTILINE)
+    assert sorted(listed) == [page.name for page in PAGES[1:]]
+
+
+def test_fitting_md_lists_the_options_of_a_block():
+    section = text_of("fitting.md").partition("\n## Options\n")[2].partition("\n## ")[0]
+
+    def names(part):
+        return set(re.findall(r"\w+", " ".join(re.findall(r"^\| (`.*?) \|", part, re.MULTILINE))))
+
+    assert names(section) == {*OPTIONS, "train", "cluster"} == {topic.name for topic in reference.OPTIONS}
+    assert names(section.partition("**step options**")[2]) == set(STEP_OPTIONS)
+
+
+def test_tables_md_lists_the_aggregators():
+    listed = text_of("tables.md").partition("The aggregators are ")[2].partition(". ")[0]
+    of_ranvars = {name for name in AGGREGATORS if f"| `{name}(T." in text_of("ranvars.md")}
+    assert {*re.findall(r"`(\w+)`", listed.lower()), *of_ranvars} == set(AGGREGATORS)
+
+
+def test_files_md_lists_the_limits():
+    listed = re.findall(r"\| ([\d,]+) \|$", text_of("files.md").partition("\n## Limits\n")[2], re.MULTILINE)
+    held = [f"{value:,}" for name, value in vars(limits).items() if name.isupper() and not name.startswith("_")]
+    assert Counter(held) <= Counter(listed)
