@@ -4,6 +4,7 @@ import re
 import shutil
 from collections import Counter
 from pathlib import Path
+from typing import get_args
 from urllib.parse import unquote, urlsplit
 
 import pytest
@@ -12,6 +13,7 @@ from markdown_it import MarkdownIt
 
 import envdiff
 from envdiff.base import limits
+from envdiff.base.fits import FindingKind
 from envdiff.check.options import OPTIONS, STEP_OPTIONS
 from envdiff.interfaces import cli, reference
 from envdiff.tables.aggregators import AGGREGATORS
@@ -124,3 +126,8 @@ def test_files_md_lists_the_limits():
     listed = re.findall(r"\| ([\d,]+) \|$", text_of("files.md").partition("\n## Limits\n")[2], re.MULTILINE)
     held = [f"{value:,}" for name, value in vars(limits).items() if name.isupper() and not name.startswith("_")]
     assert Counter(held) <= Counter(listed)
+
+
+def test_fitting_md_lists_the_findings():
+    rows = [line for line in text_of("fitting.md").splitlines() if line.startswith("|")]
+    assert [kind for kind in get_args(FindingKind) if not any(f"| `{kind}` |" in row for row in rows)] == []
