@@ -26,7 +26,7 @@ class Budget(NamedTuple):
     pass_seconds: float
 
 
-def budget_for(problem: Problem, step: Step, outcome: Outcome) -> Budget | None:
+def budget_for(problem: Problem, step: Step, outcome: Outcome, least: float = _ALWAYS_AFFORDABLE) -> Budget | None:
     """None if not even one iteration is affordable."""
     root, lines, epochs = step.tape.root, problem.training_count, outcome.history.done
     entries = sum(times for node, times in executions(root) if type(node) is Touch)
@@ -36,7 +36,7 @@ def budget_for(problem: Problem, step: Step, outcome: Outcome) -> Budget | None:
         )
     else:
         spent = epochs * lines * (3 * operations(root) + entries * _STEP_OPERATIONS) * _INTERPRETED
-    seconds = max(_SHARE * spent, _ALWAYS_AFFORDABLE) - lines * entries * _DESIGN_SECONDS
+    seconds = max(_SHARE * spent, least) - lines * entries * _DESIGN_SECONDS
     budgets = [Budget("python", seconds, _PASS_OVERHEAD + lines * operations(root) * _INTERPRETED)]
     if problem.context.engine != "python":
         sweeps = max(3, entries / _PASSES_OF_AN_ITERATION["native"])  # second derivatives may take one for each entry

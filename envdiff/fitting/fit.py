@@ -70,7 +70,12 @@ def _by_its_method(problem: Problem, step: Step) -> Outcome:
         )
     from envdiff.fitting.steps.settling import settle
 
-    return settle(problem, step)
+    outcome = settle(problem, step)
+    if find_inexact(step, counts_draws=False):
+        return outcome
+    from envdiff.fitting.minimum.sample_average import lowered
+
+    return lowered(problem, step, outcome)
 
 
 def _checked(problem: Problem, step: Step, outcome: Outcome) -> Outcome:

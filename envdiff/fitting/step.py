@@ -105,13 +105,14 @@ def moment(epoch: int | None) -> str:
     return "at the start" if epoch is None else f"in epoch {epoch + 1:,}"
 
 
-def find_inexact(step: Step) -> tuple[Function, Span] | None:
+def find_inexact(step: Step, counts_draws: bool = True) -> tuple[Function, Span] | None:
     """A call that makes the loss random, or its gradient other than the true one."""
     root = step.tape.root
     needed, active = needed_by(root, step.tape.outputs[:1]), find_active(root)
     for origin in dict.fromkeys(node.origin for node in root.walk() if node in needed):
         if not origin or not (function := function_with(origin.signature)):
             continue
-        if function.is_random or (function.alters_gradient and not active.isdisjoint(origin.operands)):
+        is_altered = function.alters_gradient and not active.isdisjoint(origin.operands)
+        if is_altered or (counts_draws and function.is_random):
             return function, origin.span
     return None

@@ -34,7 +34,7 @@ def audited(problem: Problem, step: Step, outcome: Outcome, budget: Budget) -> O
         before = float(widths.exact_losses(start).sum())
         if not np.isfinite(before):
             return outcome
-        ending = _search(model, solution, widths, budget, before)
+        ending = search_within(model, solution, widths, budget, before)
         gain, loss = before - widths.reached(solution).sum(), before + model.constant
         if ending and gain <= UNSEEN * abs(loss) and not (ending.runaway | ending.flat | ending.unsettled).any():
             return outcome._replace(converged=True)
@@ -60,8 +60,10 @@ def _furthest_off(solution: Solution, start: Array) -> int | None:
     return int(np.where(is_visible, np.abs(values - start) * np.sqrt(solution.search.scale), -1).argmax())
 
 
-def _search(model: Model, solution: Solution, widths: Widths, budget: Budget, before: float) -> Ending | None:
-    """None if the budget ran out first."""
+def search_within(
+    model: Model, solution: Solution, widths: Widths, budget: Budget, before: float = math.nan
+) -> Ending | None:
+    """None if the budget ran out first. Given the loss `before`, it also stops soon after a notable gain on that."""
     search, objective, spent = solution.search, model.objective, 0.0
 
     def on_pass(is_product: bool) -> None:

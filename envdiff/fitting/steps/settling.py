@@ -34,13 +34,13 @@ _ROUNDS_OF_A_TRUE_ALARM = 4  # noise hardly ever flags one entry this often in a
 
 _ROUNDS_OF_ONE_LENGTH, _MOST_ROUNDS = 3, 100
 # A round is long enough once it averages this many steps of each entry, which leaves 0.6% of one draw's noise.
-_ENOUGH_STEPS = 2**15
-_ENOUGH_SECONDS, _FEWEST_EPOCHS = 0.5, 64  # or, in a large job, once it has reached both of these
+ENOUGH_STEPS = 2**15
+ENOUGH_SECONDS, _FEWEST_EPOCHS = 0.5, 64  # or, in a large job, once it has reached both of these
 _PATIENCE = 48  # the fit gives up after the work of this many such rounds
 
 
 def settle(problem: Problem, step: Step) -> Outcome:
-    priced = price(problem, step, max(_FEWEST_EPOCHS, _ENOUGH_STEPS / problem.training_count), updates=True)
+    priced = price(problem, step, max(_FEWEST_EPOCHS, ENOUGH_STEPS / problem.training_count), updates=True)
     job = Job(problem, priced, schedule_steps(problem, priced), OwnRates.fields)
     history = History(problem, _MOST_ROUNDS, job.state.values, is_open_ended=True, counts_rounds=True)
     with job.running(history), np.errstate(all="ignore"):
@@ -109,5 +109,5 @@ def _next_rates(last: Round, rates: Array, size: Array) -> Array:
 
 
 def _enough_epochs(steps_per_epoch: Array, epoch_seconds: float) -> float:
-    wanted = _ENOUGH_STEPS / steps_per_epoch[steps_per_epoch > 0].min(initial=np.inf)
-    return float(max(_FEWEST_EPOCHS, min(wanted, _ENOUGH_SECONDS / epoch_seconds)))
+    wanted = ENOUGH_STEPS / steps_per_epoch[steps_per_epoch > 0].min(initial=np.inf)
+    return float(max(_FEWEST_EPOCHS, min(wanted, ENOUGH_SECONDS / epoch_seconds)))

@@ -1,0 +1,69 @@
+"""After Adam on a random loss: holds the draws fixed, and lets Newton's method look for a lower point.
+
+Adam sees each entry by itself, so noise can hide a narrow valley from it. This is sample average approximation
+(Kleywegt, Shapiro and Homem-de-Mello): the point that it finds is taken only if it also wins on fresh draws.
+"""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from envdiff.base.values import Array
+from envdiff.fitting.budget import budget_for
+from envdiff.fitting.minimum.audit import search_within
+from envdiff.fitting.minimum.curves import Means
+from envdiff.fitting.minimum.method import modelled, training_lines
+from envdiff.fitting.problem import Outcome, Problem
+from envdiff.fitting.step import Step
+from envdiff.fitting.steps.settling import ENOUGH_SECONDS, ENOUGH_STEPS
+from envdiff.tape.builder import Builder, Copies
+from envdiff.tape.nodes import Turns
+
+_FRESH_SAMPLES = 6
+_SEVERAL = 4  # standard errors
+
+
+def lowered(problem: Problem, step: Step, outcome: Outcome) -> Outcome:
+    start, draws = np.concatenate(outcome.values), math.ceil(ENOUGH_STEPS / problem.training_count)
+    if len(start) < 2 or outcome.history.was_stopped or not np.isfinite(start).all():
+        return outcome
+    fixed = _averaged(step, 0, draws)
+    if not (budget := budget_for(problem, fixed, outcome, ENOUGH_SECONDS)):
+        return outcome
+    with modelled(problem, fixed, budget.engine) as model:
+        solution, widths = model.solution(start), model.widths()
+        if not np.isfinite(widths.exact_losses(start).sum()):
+            return outcome
+        ending = search_within(model, solution, widths, budget)
+        found = problem.by_parameter(solution.box.clip(solution.values))
+    if ending and ending.runaway.any():
+        return outcome
+
+    before, after = (_fresh_means(problem, step, draws, budget.engine, each) for each in (outcome.values, found))
+    gains = before[:, 0] - after[:, 0]
+    if not gains.mean() > _SEVERAL * gains.std(ddof=1) / math.sqrt(_FRESH_SAMPLES):
+        return outcome
+    held_out = Means(fixed, problem.validation, budget.engine).at(found) if len(problem.validation) else None
+    outcome.history.amend(after.mean(axis=0)[None], None if held_out is None else float(held_out[0]))
+    return outcome._replace(values=found, converged=None, findings=()) if ending else outcome._replace(values=found)
+
+
+def _fresh_means(problem: Problem, step: Step, draws: int, engine: str, values: list[Array]) -> Array:
+    """A row for each sample, of the loss and the metrics."""
+    samples = (_averaged(step, draws * (1 + number), draws) for number in range(_FRESH_SAMPLES))
+    return np.array([Means(each, training_lines(problem), engine).at(values) for each in samples])
+
+
+def _averaged(step: Step, first: int, draws: int) -> Step:
+    """The mean of a line's outputs over the draws of that many epochs."""
+    builder = Builder(step.arrays)
+    line, _ = builder.input("line"), builder.input("epoch")
+    totals = [builder.cell("total", 0.0) for _ in step.tape.outputs]
+    with builder.loop(draws, Turns(draws, draws)) as turn:
+        copies: Copies = {step.line: line, step.epoch: builder.setting("first epoch", first) + turn}
+        builder.copy(step.tape.root.nodes, copies)
+        for total, output in zip(totals, step.tape.outputs, strict=True):
+            builder.add_to(total, 0, copies[output])
+    return step.on(builder.finish([builder.load(total) / draws for total in totals]), builder.arrays)
