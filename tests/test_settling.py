@@ -129,3 +129,13 @@ autodiff T validation: T.IsHeldOut with
 def test_a_callback_hears_of_each_round_and_can_stop_the_fit():
     [record] = scalar("params a auto", "return random.normal(a, 1)^2", callback=lambda epoch: epoch.number == 3).fits
     assert record.epochs == 3 and [each.kind for each in record.findings] == ["stopped"]
+
+
+@pytest.mark.parametrize("lines", [20, 200, 50_000])
+@pytest.mark.parametrize("origin", [2020, 1.7e9])
+def test_noise_does_not_hide_the_valley_of_an_uncentred_column(lines, origin):
+    year = np.linspace(0, 4, lines)
+    script = "autodiff T with\n  params a, b auto\n  return (a + b * T.Year + random.normal(0, 3) - T.Y)^2"
+    result = envdiff.run(script, inputs={"T": {"Year": origin + year, "Y": 3 + 2 * year}})
+    assert result["b"] == pytest.approx(2, abs=0.06)  # four standard errors of 32,768 draws
+    assert result.fits[0].loss[-1] == pytest.approx(9, rel=0.02)

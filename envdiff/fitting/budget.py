@@ -26,9 +26,11 @@ class Budget(NamedTuple):
     pass_seconds: float
 
 
-def budget_for(problem: Problem, step: Step, outcome: Outcome, least: float = _ALWAYS_AFFORDABLE) -> Budget | None:
-    """None if not even one iteration is affordable."""
-    root, lines, epochs = step.tape.root, problem.training_count, outcome.history.done
+def budget_for(
+    problem: Problem, step: Step, outcome: Outcome, least: float = _ALWAYS_AFFORDABLE, draws: int = 1
+) -> Budget | None:
+    """None if not even one iteration is affordable. A random loss takes each line `draws` times."""
+    root, lines, epochs = step.tape.root, draws * problem.training_count, outcome.history.done
     entries = sum(times for node, times in executions(root) if type(node) is Touch)
     if outcome.engine == "native":
         spent = 2 * _COMPILING + epochs * lines * (

@@ -29,25 +29,30 @@ def lowered(problem: Problem, step: Step, outcome: Outcome) -> Outcome:
     start, draws = np.concatenate(outcome.values), math.ceil(ENOUGH_STEPS / problem.training_count)
     if len(start) < 2 or outcome.history.was_stopped or not np.isfinite(start).all():
         return outcome
+    while not (budget := budget_for(problem, step, outcome, ENOUGH_SECONDS, draws)):
+        if not (draws := draws // 4):
+            return outcome
     fixed = _averaged(step, 0, draws)
-    if not (budget := budget_for(problem, fixed, outcome, ENOUGH_SECONDS)):
-        return outcome
     with modelled(problem, fixed, budget.engine) as model:
         solution, widths = model.solution(start), model.widths()
         if not np.isfinite(widths.exact_losses(start).sum()):
             return outcome
         ending = search_within(model, solution, widths, budget)
-        found = problem.by_parameter(solution.box.clip(solution.values))
+        ends = problem.by_parameter(solution.box.clip(solution.values))
+    found = [end if is_used else own for end, own, is_used in zip(ends, outcome.values, outcome.is_used, strict=True)]
     if ending and ending.runaway.any():
         return outcome
 
     before, after = (_fresh_means(problem, step, draws, budget.engine, each) for each in (outcome.values, found))
     gains = before[:, 0] - after[:, 0]
-    if not gains.mean() > _SEVERAL * gains.std(ddof=1) / math.sqrt(_FRESH_SAMPLES):
-        return outcome
-    held_out = Means(fixed, problem.validation, budget.engine).at(found) if len(problem.validation) else None
-    outcome.history.amend(after.mean(axis=0)[None], None if held_out is None else float(held_out[0]))
-    return outcome._replace(values=found, converged=None, findings=()) if ending else outcome._replace(values=found)
+    if gains.mean() > _SEVERAL * gains.std(ddof=1) / math.sqrt(_FRESH_SAMPLES):
+        outcome, before = outcome._replace(values=found), after
+        if ending:
+            outcome = outcome._replace(converged=None, findings=())
+    if np.isfinite(before).all():  # the curves end at the values that the script gets, without the jitter of steps
+        held_out = Means(fixed, problem.validation, budget.engine) if len(problem.validation) else None
+        outcome.history.amend(before.mean(axis=0)[None], float(held_out.at(outcome.values)[0]) if held_out else None)
+    return outcome
 
 
 def _fresh_means(problem: Problem, step: Step, draws: int, engine: str, values: list[Array]) -> Array:
