@@ -1,12 +1,13 @@
 """The speed of fits: against other libraries, on several cores, and as the parameter tables grow."""
 
 import time
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 import envdiff
-from benchmarks.models import MODELS, Model, model_named
+from benchmarks.models import MODELS, Model, demand, model_named, skewed
 from benchmarks.peers import RATE, Timing, best_of_jax, torch_seconds_per_line
 from benchmarks.timing import Rows, figure, in_new_process, seconds
 
@@ -52,6 +53,14 @@ def parallel_mode() -> Rows:
         default, parallel = (_seconds_per_line(model, mode) for mode in modes)
         losses = [_fit(model, f"epochs: 10 {mode}").fits[0].loss[-1] for mode in modes]
         yield name, 1e9 * default, 1e9 * parallel, default / parallel, f"{losses[1] / losses[0] - 1:+.2%}"
+
+
+def whole_parallel_runs(lines: int = 3_000_000) -> Rows:
+    yield "model", "default, s", "parallel", "speed-up"
+    for make in (demand, skewed):
+        run = partial(_fit, make(np.random.default_rng(0), lines))
+        default, parallel = (seconds(partial(run, f"epochs: {_EPOCHS} {mode}")) for mode in ("", 'mode: "parallel"'))
+        yield make.__name__, default, parallel, default / parallel
 
 
 def entries(lines: int = 4_000_000) -> Rows:

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from scipy.optimize import brentq, linprog, nnls
+from scipy.signal import lfilter
 from scipy.special import expit
 
 import envdiff
@@ -337,3 +338,31 @@ def test_steps_that_arrive_raise_no_alarm(loss):
     x = rng.normal(size=400)
     script = block("T", "params a auto", "params b auto", f"return {loss}").format("epochs: 40 batch: 8")
     assert envdiff.run(script, inputs={"T": {"X": x, "Y": rng.poisson(np.exp(1 + x / 3))}}).fits[0].warnings == []
+
+
+def test_first_steps_seldom_leap_over_the_lower_of_two_minima():
+    """Smoothing often has a second minimum at a pace of 0. The reference is a grid, with the best start for each."""
+    rng, count, weeks = np.random.default_rng(5), 5000, 80
+    shocks = rng.normal(size=(weeks, count))
+    sold = 50 + shocks + rng.uniform(0.1, 0.4, count) * (shocks.cumsum(axis=0) - shocks)
+    script = """
+table Items = by T.Item
+Items.Start = first(T.Sold) sort T.Week
+autodiff Items with
+  params Items.Pace in [0.001 .. 0.999] auto(0.3, 0)
+  params Items.Start
+  level = Items.Start
+  T.Gap = each T scan T.Week
+    keep level
+    gap = T.Sold - level
+    level = level + Items.Pace * gap
+    return gap
+  export Items.Loss = sum(T.Gap^2)
+  return Items.Loss"""
+    week, item = np.indices(sold.shape).reshape(2, -1)
+    losses = envdiff.run(script, inputs={"T": {"Item": item, "Week": week, "Sold": sold.ravel()}})["Items.Loss"]
+    lowest = np.full(count, np.inf)
+    for pace in np.linspace(0.05, 0.6, 56):
+        gaps, echo = lfilter([1, -1], [1, pace - 1], sold, axis=0), (1 - pace) ** np.arange(weeks)
+        lowest = np.minimum(lowest, (gaps**2).sum(axis=0) - (echo @ gaps) ** 2 / (echo @ echo))
+    assert np.mean(losses > 1.0001 * lowest) < 0.005

@@ -26,6 +26,7 @@ _LARGEST_WHOLE_BLOCKS = 1e9  # in the cubes of their sizes: below this a border 
 _LARGEST_VECTORISED = 12  # up to this size, loops over a block's columns beat a call of LAPACK for each block
 _LARGEST_WITHOUT_SCIPY = 200
 _SECONDS_PER_DENSE_OPERATION, _SECONDS_PER_SPARSE_OPERATION = 3e-11, 1.5e-8
+_SECONDS_PER_COUPLING = 6e-8  # a cell between the blocks and the border is sorted, transposed and copied
 
 
 class Partition(NamedTuple):
@@ -70,7 +71,9 @@ def seconds_to_factorise(objective: Objective, parts: Partition) -> float:
     schur = min(
         interior * border**2 * _SECONDS_PER_DENSE_OPERATION, cells**2 / max(interior, 1) * _SECONDS_PER_SPARSE_OPERATION
     )
-    return dense * _SECONDS_PER_DENSE_OPERATION + schur + sum(part.assembler.seconds for part in objective.parts)
+    moving = min(interior * border, cells) * _SECONDS_PER_COUPLING
+    assembly = sum(part.assembler.seconds for part in objective.parts)
+    return dense * _SECONDS_PER_DENSE_OPERATION + schur + moving + assembly
 
 
 class NotPositive(Exception):

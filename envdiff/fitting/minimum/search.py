@@ -36,6 +36,8 @@ _CLOSEST_IN_A_STEP = -50  # to a pole, as the logarithm of a share of the distan
 _LOOSEST, TIGHT, _TIGHTEST = 0.1, 1e-6, 1e-10  # tolerances of an iterative solver
 _BEYOND_NOISE = 1e-4  # of the loss's rounding: a solver need leave no less than this to gain
 _MOST_BOUNCES = 2  # how often a step that crosses bounds is worked out again
+_WARY_ITERATIONS, _OF_THE_WAY_TO_A_BOUND = 2, 0.2
+_MOST_HOLDING_BACK = 30  # an entry that starts closer to its bound than that would only hold up the others
 _SHORTEST_FOR_SECANTS = 0.2  # a step that had to be cut further calls for fresh curvature
 
 
@@ -71,6 +73,7 @@ class Search:
         self.on_iteration: Callable[[], object] = lambda: None
         self.longest = WIDEST  # no step moves an entry by more than this multiple of its size
         self.most_if_bent = np.inf  # iterations in one run, for a component that has bent down
+        self.iterations = 0
         self.patience = 0  # for this many iterations, a component that crawls is not paused
 
         # For each entry:
@@ -169,6 +172,7 @@ class _Run:
         noise = search.latest_noise + self.slack
         proposal = self._proposal(here, noise)
         is_quiet, bends_down = self.active & (proposal.promised <= noise), self.by.any(proposal.solver.downhill != 0)
+        proposal = self._short_of_bounds(here, proposal, is_quiet)
         line = LineSearch(search, here, proposal.step, noise, is_quiet)
         line.run(self.active, bends_down)
         search.step, search.has_bent_down = proposal.step, search.has_bent_down | bends_down
@@ -253,6 +257,17 @@ class _Run:
             is_better = (gain > 0) & (by.total(step * here.gradient) < 0) & by.any(crosses)
             best = np.where(by.spread(is_better), step, best)
         return best
+
+    def _short_of_bounds(self, here: Expansion, proposal: _Proposal, is_quiet: Array) -> _Proposal:
+        """The first steps go only part of the way to a bound, or they could leap over a lower minimum to one on it."""
+        search, by, (solver, step, promised) = self.search, self.by, proposal
+        search.iterations += 1
+        if search.iterations > _WARY_ITERATIONS or all(part.width <= 1 for part in search.objective.parts):
+            return proposal
+        room = _OF_THE_WAY_TO_A_BOUND * np.where(step < 0, here.point - search.box.lower, search.box.upper - here.point)
+        excess = by.largest(np.where(room > 0, np.abs(step) / room, 0))
+        shares = np.where(is_quiet, 1, 1 / excess.clip(1, _MOST_HOLDING_BACK))
+        return _Proposal(solver, step * by.spread(shares), promised * shares)
 
     def _adapt_radius(self, here: Expansion, proposal: _Proposal, lengths: Array, has_failed: Array) -> None:
         """It follows the move that the line search settled on."""
