@@ -35,9 +35,7 @@ def _long_script(lines: int) -> float:
 
 def _long_block(operations: int) -> float:
     body = "".join(f"  y = tanh(a * y + {n / operations}) - b * T.N\n" for n in range(operations // 5))
-    script = (
-        f"table T = extend.range(8)\nautodiff T with\n  params a auto\n  params b auto\n  y = 0\n{body}  return y^2"
-    )
+    script = f"table T = extend.range(8)\nautodiff T epochs: 1 with\n  params a, b auto\n  y = 0\n{body}  return y^2"
     return envdiff.run(script, engine="native").fits[0].seconds
 
 
@@ -55,7 +53,7 @@ def _repl_line(lines: int) -> float:
 
 
 def _repeated_run(lines: int) -> float:
-    program = envdiff.compile("autodiff T with\n  params a auto\n  params b auto\n  return (a * T.X + b - T.Y)^2")
+    program = envdiff.compile("autodiff T epochs: 10 with\n  params a, b auto\n  return (a * T.X + b - T.Y)^2")
     rng = np.random.default_rng(0)
     return seconds(lambda: program.run(inputs={"T": {"X": rng.random(lines), "Y": rng.random(lines)}}), 10)
 

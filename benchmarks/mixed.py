@@ -52,9 +52,11 @@ def _envdiff(frame: pd.DataFrame) -> list[float]:
     return [seconds(lambda: fits.extend(envdiff.run(SCRIPT, inputs={"T": frame}).fits), 1), fits[0].log_likelihood]
 
 
-def against_lme4() -> Rows:
-    yield "lines", "envdiff (s)", "lme4 (s)", "times as fast", "log-likelihood above lme4's"
-    for lines in (50_000, 500_000):
-        frame = ratings(lines)
-        (ours, our_likelihood), (theirs, their_likelihood) = _envdiff(frame), _lme4(frame)
-        yield f"{lines:,}", ours, theirs, theirs / ours, our_likelihood - their_likelihood
+def against_lme4(lines: int = 50_000) -> Rows:
+    """The second row shows how the time grows."""
+    yield "lines", "envdiff (s)", "lme4 (s)", "times as fast"
+    frame = ratings(lines)
+    (ours, our_likelihood), (theirs, their_likelihood) = _envdiff(frame), _lme4(frame)
+    np.testing.assert_allclose(our_likelihood, their_likelihood, rtol=1e-9)
+    yield f"{lines:,}", ours, theirs, theirs / ours
+    yield f"{10 * lines:,}", _envdiff(ratings(10 * lines))[0], "", ""

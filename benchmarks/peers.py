@@ -1,9 +1,8 @@
-"""The same training in JAX and PyTorch: 64 bits, the same update, and only the touched rows.
+"""The same training in JAX: 64 bits, the same update, and only the touched rows.
 
-Neither records the loss, which envdiff does. A state's last axis holds the value, both moments and the betas' powers.
+Unlike envdiff, it records no loss. A state's last axis holds the value, both moments and the powers of the betas.
 """
 
-import functools
 import os
 import time
 from types import SimpleNamespace
@@ -16,7 +15,6 @@ from benchmarks.timing import in_new_process, seconds
 
 # With the second, XLA turns a whole epoch into one native loop, which is usually several times faster.
 _XLA_SETTINGS = ("", "--xla_backend_extra_options=xla_cpu_small_while_loop_byte_threshold=1000000000")
-_TORCH_STEPS = 200
 RATE = 0.0005  # any higher, and rounding sends two programs that train a network down different paths
 
 
@@ -96,33 +94,3 @@ def _jax(name: str, flags: str, is_joined: bool) -> Timing:
     arrays = jax.block_until_ready(compiled(arrays, columns, np.arange(model.lines)))
     best = seconds(lambda: jax.block_until_ready(compiled(arrays, columns, rng.permutation(model.lines))))
     return Timing(best / model.lines, compile_seconds, np.concatenate(arrays)[:, 0])
-
-
-def torch_seconds_per_line(name: str) -> float:
-    """In eager mode, over the first few steps."""
-    import torch
-
-    xp = _functions(
-        torch,
-        softplus=torch.nn.functional.softplus,
-        lgamma=torch.lgamma,
-        fold=lambda turn, start, items: functools.reduce(turn, items, start),
-    )
-    model = model_named(name)
-    states, data = ([torch.tensor(each) for each in arrays] for arrays in (_first_states(model), model.data))
-    widths, lower = [state.shape[1] for state in states], torch.tensor(_lower_bounds(model))
-
-    def steps() -> None:
-        for step in range(_TORCH_STEPS):
-            lines = step if model.batch == 1 else slice(step * model.batch, (step + 1) * model.batch)
-            rows = [
-                state[0 if w.rows is None else w.rows[step]] for state, w in zip(states, model.weights, strict=True)
-            ]
-            entries = torch.cat(rows)
-            values = entries[:, 0].requires_grad_()
-            loss = model.loss(xp, *values.split(widths), *(column[lines] for column in data))
-            updated = _adam(xp, entries, torch.autograd.grad(loss, values)[0], lower)
-            for row, new in zip(rows, updated.split(widths), strict=True):
-                row.copy_(new)
-
-    return seconds(steps, 2) / _TORCH_STEPS / model.batch

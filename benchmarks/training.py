@@ -1,4 +1,4 @@
-"""The speed of fits: against other libraries, on several cores, and as the parameter tables grow."""
+"""The speed of fits: against JAX, on several cores, and as the parameter tables grow."""
 
 import time
 from functools import partial
@@ -8,7 +8,7 @@ import numpy as np
 
 import envdiff
 from benchmarks.models import MODELS, Model, demand, model_named, skewed
-from benchmarks.peers import RATE, Timing, best_of_jax, torch_seconds_per_line
+from benchmarks.peers import RATE, Timing, best_of_jax
 from benchmarks.timing import Rows, figure, in_new_process, seconds
 
 _EPOCHS = 20
@@ -35,13 +35,13 @@ def _envdiff(name: str) -> Timing:
 
 
 def against_peers(names: tuple[str, ...] = tuple(MODELS)) -> Rows:
-    yield "model", "envdiff, ns a line", "JAX", "PyTorch", "JAX / envdiff", "envdiff, ms to compile", "JAX"
+    yield "model", "envdiff, ns a line", "JAX", "JAX / envdiff", "envdiff, ms to compile", "JAX"
     ratios = []
     for name in names:
         ours, jax = in_new_process(_envdiff, name), best_of_jax(name)
         np.testing.assert_allclose(ours.values, jax.values, 1e-5, 1e-6, err_msg=f"{name}: envdiff and JAX disagree")
         ratios.append(jax.seconds_per_line / ours.seconds_per_line)
-        times = (ours.seconds_per_line, jax.seconds_per_line, in_new_process(torch_seconds_per_line, name))
+        times = (ours.seconds_per_line, jax.seconds_per_line)
         yield name, *(1e9 * each for each in times), ratios[-1], 1e3 * ours.compile_seconds, 1e3 * jax.compile_seconds
     yield "geometric mean", "", "", "", float(np.exp(np.log(ratios).mean())), "", ""
 
@@ -76,7 +76,7 @@ def entries(lines: int = 4_000_000) -> Rows:
 
 
 def _first_run(lines: int, engine: str) -> float:
-    script = f"table T = extend.range({lines})\nautodiff T with\n  params a auto\n  params b auto\n"
+    script = f"table T = extend.range({lines})\nautodiff T epochs: 10 with\n  params a auto\n  params b auto\n"
     program = envdiff.compile(script + "  return (a * sin(T.N) + b - cos(T.N))^2")
     started = time.perf_counter()
     program.run(engine=engine)
