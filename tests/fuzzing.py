@@ -296,7 +296,7 @@ def outcome(source, engine, folder):
     values = dict(result) | {f"loss {number}": fit.loss for number, fit in enumerate(result.fits)}
     for name, value in values.items():
         assert np.asarray(value).dtype.kind != "f" or np.isfinite(value).all(), f"{name} is not finite"
-        if name.endswith("Twin"):
+        if name.endswith("Twin") and name.removesuffix("Twin") in values:
             assert_same(value, values[name.removesuffix("Twin")], name)
     return values
 
