@@ -42,11 +42,6 @@ def _adam(xp: Any, entries: Any, gradient: Any, lower: Any) -> Any:
     return xp.stack([value, mean, square, first, second], -1)
 
 
-def _functions(library: Any, **others: Any) -> SimpleNamespace:
-    names = ("exp", "log", "tanh", "sqrt", "maximum", "minimum", "where", "stack")
-    return SimpleNamespace(**{name: getattr(library, name) for name in names}, **others)
-
-
 def best_of_jax(name: str) -> Timing:
     """The fastest of four programs: under two compiler settings, with the state in one array or in several."""
     trials = [in_new_process(_jax, name, flags, joined) for flags in _XLA_SETTINGS for joined in (False, True)]
@@ -63,7 +58,10 @@ def _jax(name: str, flags: str, is_joined: bool) -> Timing:
         return lax.scan(lambda state, item: (turn(state, item), None), start, items)[0]
 
     jax.config.update("jax_enable_x64", True)
-    xp, model = _functions(jnp, softplus=jax.nn.softplus, lgamma=lax.lgamma, fold=fold), model_named(name)
+    functions = {
+        each: getattr(jnp, each) for each in ("exp", "log", "tanh", "sqrt", "maximum", "minimum", "where", "stack")
+    }
+    xp, model = SimpleNamespace(**functions, softplus=jax.nn.softplus, lgamma=lax.lgamma, fold=fold), model_named(name)
     widths, lower = [each.start.shape[1] for each in model.weights], _lower_bounds(model)
     cuts, states = np.cumsum(widths)[:-1], [state.reshape(-1, 5) for state in _first_states(model)]
     offsets = np.cumsum([0, *map(len, states)]) * is_joined

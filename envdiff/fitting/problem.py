@@ -48,6 +48,10 @@ class Problem(NamedTuple):
     def training_count(self) -> int:
         return self.store.sizes[self.block.table] if self.training is None else len(self.training)
 
+    def bounds(self) -> list[Array]:
+        """The lower and the upper ones, over all the entries."""
+        return [np.concatenate(side) for side in zip(*(each.bounds() for each in self.parameters), strict=True)]
+
     def by_parameter(self, entries: Array) -> list[Array]:
         """Splits a vector over all the entries."""
         return np.split(entries, np.cumsum([len(parameter.start) for parameter in self.parameters])[:-1])

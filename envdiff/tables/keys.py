@@ -50,13 +50,18 @@ def _are_whole(values: Array) -> bool:
 
 def _sorted_distinct(values: Array) -> Array:
     ordered = np.sort(values)
-    return ordered[np.concatenate([[True], ordered[1:] != ordered[:-1]])]
+    return ordered[_starts_a_run(ordered)]
+
+
+def _starts_a_run(ordered: Array) -> Array:
+    return np.concatenate([[True], ordered[1:] != ordered[:-1]])
 
 
 def _encode_by_sorting(values: Array) -> tuple[Array, Array]:
+    """As `np.unique` does, but with narrow codes from the start, which is quicker."""
     order = np.argsort(values)
     ordered = values[order]
-    is_new = np.concatenate([[True], ordered[1:] != ordered[:-1]])
+    is_new = _starts_a_run(ordered)
     distinct = ordered[is_new]
     codes = np.empty(len(values), index_dtype(len(distinct)))
     codes[order] = np.cumsum(is_new, dtype=np.int32) - 1

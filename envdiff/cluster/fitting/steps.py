@@ -101,7 +101,7 @@ class _Shard:
 def _all_entries(problem: Problem, fields: int) -> Group:
     """One group with a row for each entry, whatever layout each shard has chosen."""
     start = np.concatenate([each.start for each in problem.parameters])
-    bounds = map(np.concatenate, zip(*(each.bounds() for each in problem.parameters), strict=True))
+    bounds = problem.bounds()
     first, arrays = problem.parameters[0], Arrays()
     buffer = arrays.parameter("entries", start)
     group = Group(

@@ -48,9 +48,7 @@ class Model(NamedTuple):
 
     @property
     def box(self) -> Box:
-        return Box(
-            *(np.concatenate(side) for side in zip(*(each.bounds() for each in self.problem.parameters), strict=True))
-        )
+        return Box(*self.problem.bounds())
 
     def solution(self, start: Array, uses_secants: bool = False) -> Solution:
         given = np.concatenate([each.start for each in self.problem.parameters])

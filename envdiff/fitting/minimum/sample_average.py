@@ -10,7 +10,6 @@ import math
 
 import numpy as np
 
-from envdiff.base.values import Array
 from envdiff.fitting.budget import budget_for
 from envdiff.fitting.minimum.audit import search_within
 from envdiff.fitting.minimum.curves import Means
@@ -43,7 +42,9 @@ def lowered(problem: Problem, step: Step, outcome: Outcome) -> Outcome:
     if ending and ending.runaway.any():
         return outcome
 
-    before, after = (_fresh_means(problem, step, draws, budget.engine, each) for each in (outcome.values, found))
+    samples = (_averaged(step, draws * (1 + number), draws) for number in range(_FRESH_SAMPLES))
+    fresh = [Means(each, training_lines(problem), budget.engine) for each in samples]
+    before, after = (np.array([means.at(values) for means in fresh]) for values in (outcome.values, found))
     gains = before[:, 0] - after[:, 0]
     if gains.mean() > _SEVERAL * gains.std(ddof=1) / math.sqrt(_FRESH_SAMPLES):
         outcome, before = outcome._replace(values=found), after
@@ -53,12 +54,6 @@ def lowered(problem: Problem, step: Step, outcome: Outcome) -> Outcome:
         held_out = Means(fixed, problem.validation, budget.engine) if len(problem.validation) else None
         outcome.history.amend(before.mean(axis=0)[None], float(held_out.at(outcome.values)[0]) if held_out else None)
     return outcome
-
-
-def _fresh_means(problem: Problem, step: Step, draws: int, engine: str, values: list[Array]) -> Array:
-    """A row for each sample, of the loss and the metrics."""
-    samples = (_averaged(step, draws * (1 + number), draws) for number in range(_FRESH_SAMPLES))
-    return np.array([Means(each, training_lines(problem), engine).at(values) for each in samples])
 
 
 def _averaged(step: Step, first: int, draws: int) -> Step:

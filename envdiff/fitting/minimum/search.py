@@ -262,7 +262,7 @@ class _Run:
         """The first steps go only part of the way to a bound, or they could leap over a lower minimum to one on it."""
         search, by, (solver, step, promised) = self.search, self.by, proposal
         search.iterations += 1
-        if search.iterations > _WARY_ITERATIONS or all(part.width <= 1 for part in search.objective.parts):
+        if search.iterations > _WARY_ITERATIONS or search.objective.is_regression:
             return proposal
         room = _OF_THE_WAY_TO_A_BOUND * np.where(step < 0, here.point - search.box.lower, search.box.upper - here.point)
         excess = by.largest(np.where(room > 0, np.abs(step) / room, 0))

@@ -118,8 +118,8 @@ class Solution:
 
     def _last_look(self, active: Array) -> tuple[Expansion, Array]:
         """The curvature where the search ended, and Newton's step. For a plain regression, its own last ones serve."""
-        search, is_regression = self.search, all(part.width <= 1 for part in self.objective.parts)
-        if is_regression and self.by.count == 1 and (active & ~search.is_stuck).all():
+        search = self.search
+        if self.objective.is_regression and self.by.count == 1 and (active & ~search.is_stuck).all():
             return search.here, search.step
         here = self.objective.expand(search.point)
         free = search.free(here)

@@ -87,7 +87,7 @@ def find_weakness(search: Search, here: Expansion, free: Array, has_ended: bool)
 
 def _blur_of_valleys(search: Search, here: Expansion, free: Array) -> Array:
     """A curved valley is level only on its very floor. With one predictor to an element, valleys are straight."""
-    if all(part.width <= 1 for part in here.objective.parts):
+    if here.objective.is_regression:
         return np.zeros(search.by.count)
     distance = search.by.largest(np.where(free, np.abs(here.gradient) / (here.scale * search.sizes), 0))
     return np.minimum(_BESIDE_A_VALLEY * distance, _MOST_BESIDE_A_VALLEY)

@@ -81,6 +81,11 @@ class Objective:
         """Whether the Hessian can be assembled."""
         return not any(part.code.is_shared for part in self.parts)
 
+    @property
+    def is_regression(self) -> bool:
+        """Whether no element has more than one predictor."""
+        return all(part.width <= 1 for part in self.parts)
+
     def each(self, work: Callable[..., Result], *by_part: Sequence[Any]) -> list[Result]:
         """The work's result on each part, and on that part's item of each list."""
         tasks = [functools.partial(_quietly, work, *items) for items in zip(self.parts, *by_part, strict=True)]

@@ -57,7 +57,7 @@ def settle(problem: Problem, step: Step) -> Outcome:
 def _run_rounds(job: Job, history: History) -> tuple[list[Array], list[str]]:
     """Leaves the answer in the job's state. Gives the entries touched, and the parameters that still move."""
     parameters, rounds, validation = job.problem.parameters, Rounds(job, history), validation_of(job)
-    lower, upper = (np.concatenate(side) for side in zip(*(each.bounds() for each in parameters), strict=True))
+    lower, upper = job.problem.bounds()
     start = np.concatenate([each.start for each in parameters])
     unit = np.where(start == 0, 1, np.abs(start))
     rates, alarms, touched = _FIRST_RATE * unit, np.zeros(len(start), int), np.zeros(len(start), bool)
